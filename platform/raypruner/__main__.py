@@ -1,0 +1,3 @@
+from raypruner.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From steps to hidden states. Needs only torch and transformers."""

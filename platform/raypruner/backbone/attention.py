@@ -1,0 +1,132 @@
+"""Attention over a packed pass: each segment sees its own path and nothing else."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers import AttentionInterface
+
+from raypruner.backbone.packing import Packing
+
+IMPLEMENTATION = "raypruner_packed"
+_MASKED_BLOCK = 512
+
+
+def packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    packing: Packing,
+    scaling: float,
+    sliding_window: int | None = None,
+    s_aux: Tensor | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """transformers' attention interface. `s_aux` holds each head's attention sink."""
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))  # [tokens, heads, width]
+    layer: Any = module.layer_idx
+    if packing.past:
+        past_key, past_value = packing.states.pop(layer)
+        key, value = torch.cat([past_key, key]), torch.cat([past_value, value])
+    if packing.carry:
+        rows = packing.tensor(packing.paths[packing.carry[-1]])
+        packing.states[layer] = key[rows], value[rows]
+
+    value_width = value.shape[-1]
+    if value_width < key.shape[-1]:  # the fused kernels want equal widths
+        value = pad(value, (0, key.shape[-1] - value_width))
+    flash = query.is_cuda and query.dtype == torch.bfloat16 and torch.cuda.get_device_capability(query.device) >= (8, 0)
+    attend = _all_segments_at_once if flash else _segment_by_segment
+    return attend(query, key, value, packing, scaling, sliding_window, s_aux)[None, ..., :value_width], None
+
+
+def _visible_rows(packing: Packing, window: int | None) -> tuple[Tensor, list[int]]:
+    """The key rows of every segment, end to end, and their bounds."""
+    if ("keys", window) not in packing.shared:
+        rows = [packing.paths[s][max(0, s.start - window + 1) if window else 0 :] for s in packing.segments]
+        bounds = [0, *accumulate(map(len, rows))]
+        packing.shared["keys", window] = packing.tensor(np.concatenate(rows), torch.int32), bounds
+    found: tuple[Tensor, list[int]] = packing.shared["keys", window]
+    return found
+
+
+def _all_segments_at_once(
+    query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float, window: int | None, sinks: Tensor | None
+) -> Tensor:
+    rows, key_bounds = _visible_rows(packing, window)
+    # This kernel aligns the causal mask to the last key, which is what a continuation needs.
+    output, log_sum, *_ = torch.ops.aten._flash_attention_forward(
+        query,
+        key.index_select(0, rows),
+        value.index_select(0, rows),
+        packing.tensor(packing.bounds, torch.int32),
+        packing.tensor(key_bounds, torch.int32),
+        int(np.diff(packing.bounds).max()),
+        int(np.diff(key_bounds).max()),
+        0.0,
+        True,
+        False,
+        scale=scale,
+        window_size_left=window - 1 if window else None,
+        window_size_right=0 if window else None,
+    )
+    if sinks is not None:
+        output = (output * torch.sigmoid(log_sum.T - sinks)[..., None]).to(query.dtype)
+    return output
+
+
+def _segment_by_segment(
+    query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float, window: int | None, sinks: Tensor | None
+) -> Tensor:
+    rows, bounds = _visible_rows(packing, window)
+    output = torch.empty_like(query, memory_format=torch.contiguous_format)
+    for index, own in enumerate(packing.rows.values()):
+        visible = rows[bounds[index] : bounds[index + 1]]
+        seen = (query[own], key.index_select(0, visible), value.index_select(0, visible))
+        q, k, v = (tensor.transpose(0, 1)[None] for tensor in seen)
+        unmasked = query.is_cpu and window is None and sinks is None
+        attended = _without_mask(q, k, v, scale) if unmasked else _with_mask(q, k, v, scale, window, sinks)
+        output[own] = attended[0].transpose(0, 1)
+    return output
+
+
+def _without_mask(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """Attend to the segment and to its context apart, and blend: the CPU kernel is slow with a mask."""
+    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    context = key.shape[2] - query.shape[2]
+    own, own_log_sum = kernel(query, key[:, :, context:], value[:, :, context:], is_causal=True, scale=scale)
+    if not context:
+        return own
+    earlier, earlier_log_sum = kernel(query, key[:, :, :context], value[:, :, :context], scale=scale)
+    return torch.lerp(own.float(), earlier.float(), torch.sigmoid(earlier_log_sum - own_log_sum)[..., None])
+
+
+def _with_mask(
+    query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, sinks: Tensor | None
+) -> Tensor:
+    """In blocks of queries, so that no mask grows with the square of the prompt."""
+    blocks = []
+    stop = key.shape[2] - query.shape[2]
+    for block in query.split(_MASKED_BLOCK, dim=2):
+        start, stop = stop, stop + block.shape[2]
+        first = max(0, start - window + 1) if window else 0
+        positions = torch.arange(first, stop, device=query.device)
+        distance = positions[start - first :, None] - positions
+        hidden = (distance < 0) | (distance >= (window or stop))
+        bias = torch.zeros_like(hidden, dtype=query.dtype).masked_fill(hidden, -torch.inf)[None, None]
+        k, v = key[:, :, first:stop], value[:, :, first:stop]
+        if sinks is not None:  # a sink is one more key, with a fixed score and no value
+            sink_bias = sinks.to(bias.dtype).view(1, -1, 1, 1).expand(-1, -1, block.shape[2], -1)
+            bias = torch.cat([bias.expand(-1, len(sinks), -1, -1), sink_bias], dim=-1)
+            k, v = pad(k, (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
+        blocks.append(scaled_dot_product_attention(block, k, v, bias, scale=scale, enable_gqa=True))
+    return torch.cat(blocks, dim=2)
+
+
+AttentionInterface.register(IMPLEMENTATION, packed_attention)

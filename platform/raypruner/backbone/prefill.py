@@ -1,0 +1,79 @@
+"""Running prompts through a frozen backbone, each distinct prefix once."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raypruner.backbone.fast_paths import can_pack, enable_packing
+from raypruner.backbone.packing import Packing
+from raypruner.backbone.prompts import Prompt
+from raypruner.backbone.tree import plan_passes
+
+FEATURE_DTYPE = torch.bfloat16
+# A GPU needs many tokens per expert to be busy; a CPU is fastest when activations stay in its cache.
+_PASS_TOKENS = {"cuda": 32768, "cpu": 1024}
+
+
+class Backbone:
+    def __init__(self, model: Any, pass_tokens: int | None = None) -> None:
+        """Takes the model over: see `enable_packing`."""
+        self.model, self.device = model, model.device
+        self.pass_tokens = pass_tokens or _PASS_TOKENS[self.device.type]
+        self.forwarded_tokens = 0
+        self.packs = can_pack(model.config)
+        if self.packs:
+            enable_packing(model)
+
+    def features(self, prompts: Sequence[Prompt], deadline: float | None = None) -> Iterator[tuple[int, Tensor]]:
+        """Each prompt's index and the features of its output tokens, in the order that they finish."""
+        chunks = [(index, chunk) for index, prompt in enumerate(prompts) for chunk in prompt.chunks()]
+        starts = [len(prompts[index].context) for index, _ in chunks]
+        finished: dict[int, dict[int, Tensor]] = defaultdict(dict)
+        for number, hidden in self.hidden_states([chunk for _, chunk in chunks], starts, deadline):
+            index = chunks[number][0]
+            finished[index][number] = hidden.to(FEATURE_DTYPE)
+            if sum(map(len, finished[index].values())) == len(prompts[index].output):
+                parts = finished.pop(index)
+                yield index, _join([parts[number] for number in sorted(parts)])
+
+    @torch.no_grad()
+    def hidden_states(
+        self, sequences: Sequence[np.ndarray], starts: Sequence[int], deadline: float | None = None
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each sequence's index and its hidden states from `starts[index]` on, in the order that they finish.
+
+        Raises TimeoutError between passes once `time.monotonic()` is past the deadline.
+        """
+        if not self.packs:
+            for index, tokens in enumerate(sequences):
+                token_ids = torch.as_tensor(tokens, dtype=torch.int64, device=self.device)[None]
+                yield index, self._forward(token_ids, deadline)[starts[index] :]
+            return
+
+        passes = plan_passes(sequences, self.pass_tokens)
+        states: dict[int, Any] = {}
+        parts: dict[int, list[Tensor]] = defaultdict(list)
+        for segments, following in zip(passes, [*passes[1:], []], strict=False):
+            packing = Packing(segments, following[0].ancestors() if following else [], states, self.device)
+            hidden = self._forward(packing.token_ids(), deadline, position_ids=packing.positions(), packing=packing)
+            for segment in segments:
+                for index in segment.prompts:
+                    if starts[index] < segment.stop:
+                        parts[index].append(hidden[packing.rows[segment]][max(0, starts[index] - segment.start) :])
+                    if segment.stop == len(sequences[index]):
+                        yield index, torch.cat(parts.pop(index))
+
+    def _forward(self, token_ids: Tensor, deadline: float | None, **inputs: Any) -> Tensor:
+        if deadline is not None and time.monotonic() > deadline:
+            raise TimeoutError
+        self.forwarded_tokens += token_ids.shape[1]
+        return self.model(input_ids=token_ids, use_cache=False, **inputs).last_hidden_state[0]
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

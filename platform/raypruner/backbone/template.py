@@ -1,0 +1,59 @@
+"""Rendering messages through a backbone's chat template, whatever that template leaves out."""
+
+import json
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+
+from raypruner.backbone.tokens import OUTPUT_SLOT
+from raypruner.errors import UserError, summary
+from raypruner.logs.step import Call, Message
+
+# Some templates write today's date, which would change every feature at midnight.
+_FIXED_DATE = datetime(2026, 1, 1)
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, escape: Callable[[str], str]) -> None:
+        if not tokenizer.chat_template:
+            raise UserError(f"backbone.model: {tokenizer.name_or_path} has no chat template; use an instruct model")
+        self._tokenizer, self._escape = tokenizer, escape
+        probe = [Message("user", "task"), Message("assistant", "", (Call("probe_name", {"key": "probe_value"}),))]
+        # Prefer the template's own tool syntax; else write calls as text, and outputs as user turns.
+        for self._native_calls, self._tool_role in ((True, "tool"), (False, "tool"), (False, "user")):
+            try:
+                rendered = self.render(probe)
+            except UserError:
+                continue
+            if "probe_name" in rendered and "probe_value" in rendered:
+                return
+        raise UserError(f"backbone.model: the chat template of {tokenizer.name_or_path} cannot show a tool call")
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """The messages and a last tool message that holds OUTPUT_SLOT, so no template can trim the output."""
+        chat = [*map(self._chat_message, messages), {"role": self._tool_role, "content": OUTPUT_SLOT}]
+        try:
+            rendered: str = self._tokenizer.apply_chat_template(chat, tokenize=False, strftime_now=_FIXED_DATE.strftime)
+        except (TemplateError, TypeError) as error:
+            raise UserError(f"the backbone's chat template refuses this history: {summary(error)}") from None
+        if rendered.count(OUTPUT_SLOT) != 1:
+            raise UserError("the backbone's chat template does not show the tool output exactly once")
+        return rendered
+
+    def _chat_message(self, message: Message) -> dict[str, Any]:
+        role = self._tool_role if message.role == "tool" else message.role
+        calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
+        if calls and self._native_calls:
+            tool_calls = [{"type": "function", "function": self._escape_all(call)} for call in calls]
+            return {"role": role, "content": self._escape(message.content), "tool_calls": tool_calls}
+        parts = [message.content, *(json.dumps(call, ensure_ascii=False) for call in calls)]
+        return {"role": role, "content": self._escape("\n".join(filter(None, parts)))}
+
+    def _escape_all(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._escape(key): self._escape_all(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._escape_all(item) for item in value]
+        return self._escape(value) if isinstance(value, str) else value

@@ -1,0 +1,32 @@
+"""Ports and process trees of the services that we start."""
+
+import contextlib
+import socket
+
+import psutil
+
+from raypruner.errors import UserError
+
+
+def require_free_port(port: int, option: str) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError) as error:
+        raise UserError(f"{option}: cannot listen on port {port} ({error}); choose another") from None
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def stop_tree(root: psutil.Process, grace_s: float = 10) -> None:
+    """End a process and its descendants, by id. `ray stop` would end every Ray process on the machine."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        tree = [root, *root.children(recursive=True)]
+        root.terminate()
+        psutil.wait_procs([root], timeout=grace_s)
+        for process in tree:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(tree, timeout=2)

@@ -1,0 +1,62 @@
+"""Connecting this process to Ray."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import raypruner
+from raypruner.cluster import local
+from raypruner.cluster.environment import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus
+from raypruner.errors import UserError, summary
+
+
+@contextmanager
+def ray_session(join_local: bool = True) -> Iterator[None]:
+    """Use the cluster at RAY_ADDRESS (as in a job), else that of `raypruner up`, else a private one for this block."""
+    address = os.environ.get("RAY_ADDRESS")
+    is_local = not address or USER_HOME in os.environ
+    if not address and join_local and (cluster := local.running()):
+        address = cluster.address
+    if is_local:
+        os.environ.update(LOOPBACK)
+
+    import ray
+    from ray._private import ray_constants
+
+    if ray.is_initialized():
+        yield
+        return
+    if is_local:
+        ray_constants.ENABLE_RAY_CLUSTER = False  # for callers that imported Ray before LOOPBACK was set
+    options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+    if address:
+        # Another cluster may lack the package, or hold another version of it.
+        code = None if is_local else {"py_modules": [str(Path(raypruner.__file__).parent)]}
+        try:
+            ray.init(address, runtime_env=code, **options)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(f"RAY_ADDRESS: cannot join {address}: {summary(error)}") from None
+    else:
+        with _environment(local_cluster_environment()):
+            ray.init("local", num_cpus=local_cpus(), include_dashboard=False, _node_ip_address="127.0.0.1", **options)
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _environment(changes: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name in changes:
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)

@@ -1,0 +1,36 @@
+"""The one error type that is shown to users without a traceback."""
+
+import re
+from typing import Any
+
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
+
+
+class UserError(Exception):
+    """A fault in the input or the set-up. Its message is one line that names the cause."""
+
+
+def require(condition: object, message: str) -> None:
+    """Check a setting. Raises ValueError, which pydantic reports with the key's path."""
+    if not condition:
+        raise ValueError(message)
+
+
+def redact(text: str) -> str:
+    """Hide the credentials of any URL in the text."""
+    return _URL_PASSWORD.sub("***@", text)
+
+
+def summary(error: BaseException) -> str:
+    """A library's error as one short line."""
+    lines = str(error).strip().splitlines()
+    return redact(lines[0])[:300] if lines else type(error).__name__
+
+
+def first_problem(error: Any) -> str:
+    """The first problem in a pydantic ValidationError, as `key.path: reason`. Never quotes the input."""
+    problem = error.errors()[0]
+    unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+    reason = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
+    path = ".".join(str(part) for part in problem["loc"])
+    return f"{path}: {reason}" if path else reason

@@ -1,0 +1,1 @@
+"""Computing and storing the hidden states that heads train on."""

@@ -1,0 +1,27 @@
+"""Which device and number format to compute in."""
+
+from typing import Literal
+
+import torch
+
+Precision = Literal["auto", "bfloat16", "float32"]
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """`auto` is bfloat16 where the hardware has instructions for it; emulated, it is slower than float32."""
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bfloat16" else torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to the device without making the host wait for queued kernels."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

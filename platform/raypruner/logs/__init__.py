@@ -1,0 +1,1 @@
+"""Steps of agent runs, and the files that hold them."""

@@ -1,0 +1,88 @@
+"""The corpus record: its schema, and the checks that a labelled one must pass."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, StrictInt, StrictStr, model_validator
+
+from raypruner.errors import require
+from raypruner.logs.step import Step
+from raypruner.pruning.lines import from_splitlines_numbers, split_lines
+
+LABELS_FORMAT_VERSION = 1
+MAX_NESTING = 64
+
+
+def _shallow(value: Any) -> Any:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        containers = (item for item in level if isinstance(item, dict | list))
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        if not level:
+            return value
+    raise ValueError(f"nested more than {MAX_NESTING} levels deep")
+
+
+# Parquet writers often store nested columns as JSON text.
+_FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+# Data frames turn numeric-looking ids into numbers.
+_Name = Annotated[str | None, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
+
+
+class _Function(BaseModel):
+    name: str | None = None
+    arguments: Annotated[dict[str, Any] | str | None, AfterValidator(_shallow)] = None
+
+
+class _Call(_Function):
+    function: _Function | None = None
+
+
+class _Block(BaseModel):
+    text: str | None = None
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Block] | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class StepRecord(BaseModel):
+    history: Annotated[list[_Message] | None, _FromJson] = None
+    thought: str | None = None
+    tool_call: Annotated[_Call, _FromJson]
+    tool_response: StrictStr
+
+    def step(self, origin: str = "request") -> Step:
+        return Step.from_dict(self.model_dump(), origin)
+
+
+class LabelledRecord(StepRecord):
+    format_version: int | None = None
+    instance_id: _Name = None
+    repo: _Name = None
+    total_lines: int | None = None
+    kept_frags: Annotated[list[StrictInt], _FromJson]
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        version = self.format_version or 1
+        require(version <= LABELS_FORMAT_VERSION, f"format_version: {version} needs a newer raypruner")
+        count = len(split_lines(self.tool_response))
+        total = count if self.total_lines is None else self.total_lines
+        # The authors' corpus numbers lines by str.splitlines(); total_lines tells the two apart.
+        by_splitlines = total != count and total == len(self.tool_response.splitlines())
+        require(total == count or by_splitlines, f"total_lines: is {total}, but tool_response has {count} lines")
+        for number in self.kept_frags:
+            require(1 <= number <= total, f"kept_frags: line {number} is outside 1-{total}")
+        if by_splitlines:
+            self.kept_frags = from_splitlines_numbers(self.tool_response, self.kept_frags)
+        self.kept_frags, self.total_lines = sorted(set(self.kept_frags)), count
+        return self
+
+    def repository(self) -> str | None:
+        """SWE-bench-style ids (`owner__name-123`) name their repository."""
+        named = re.fullmatch(r"(.+__.+)-\d+", self.instance_id or "")
+        return self.repo or (named[1] if named else None)

@@ -1,0 +1,71 @@
+"""One tool call with its output and everything that came before it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+
+    @classmethod
+    def from_dict(cls, call: Mapping[str, Any]) -> Self:
+        """Takes `{name, arguments}` or OpenAI's `{function: {...}}`, with arguments as an object or as JSON text."""
+        call = call.get("function") or call
+        arguments = call.get("arguments") or {}
+        if isinstance(arguments, str):
+            try:
+                parsed = json.loads(arguments)
+            except (ValueError, RecursionError):  # models do write broken arguments
+                parsed = None
+            arguments = parsed if isinstance(parsed, dict) else {"input": arguments}
+        return cls(call.get("name") or "tool", arguments)
+
+    def argument_text(self) -> str:
+        values = self.arguments.values()
+        return " ".join(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values)
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+    calls: tuple[Call, ...] = ()
+
+    @classmethod
+    def from_dict(cls, message: Mapping[str, Any]) -> Self:
+        content = message.get("content") or ""
+        if not isinstance(content, str):
+            content = "\n".join(block["text"] for block in content if block.get("text"))
+        role = "system" if message["role"] == "developer" else message["role"]
+        return cls(role, content, tuple(map(Call.from_dict, message.get("tool_calls") or ())))
+
+
+@dataclass(frozen=True)
+class Step:
+    history: tuple[Message, ...]
+    thought: str
+    call: Call
+    output: str
+    origin: str = field(default="request", compare=False)
+    """Where it was read, for error messages."""
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any], origin: str = "request") -> Self:
+        """Takes a record that `logs.records` has checked, or one that is trusted."""
+        history = tuple(map(Message.from_dict, record.get("history") or ()))
+        call = Call.from_dict(record["tool_call"])
+        return cls(history, record.get("thought") or "", call, record["tool_response"], origin)
+
+    def opening(self) -> tuple[Message, ...]:
+        """The system prompt and the task: all before the agent's first turn."""
+        first_turn = next((i for i, message in enumerate(self.history) if message.role == "assistant"), None)
+        return self.history[:first_turn]
+
+    def opening_digest(self) -> str:
+        """Equal for the steps of one run, with or without a run id. Sorts equal system prompts together."""
+        return "".join(hashlib.sha256(ascii(message.content).encode()).hexdigest()[:16] for message in self.opening())

@@ -1,0 +1,1 @@
+"""From hidden states to pruned text. Imports neither Ray nor MLflow."""

@@ -1,0 +1,122 @@
+"""What stays whatever the head says."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from raypruner.errors import require
+from raypruner.logs.step import Step
+
+
+@dataclass(frozen=True)
+class GuardConfig:
+    min_chars: int = 500
+    error_lines: bool = True
+    diff_headers: bool = True
+    json: bool = True
+    exempt_tools: tuple[str, ...] = ()
+    exempt_paths: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
+
+    def __post_init__(self) -> None:
+        require(self.min_chars >= 0, "min_chars must not be negative")
+
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
+# Patterns read this much of a line, which bounds their cost on minified files.
+_LINE_HEAD = 400
+_ERROR_LINE = re.compile(
+    r"""
+    # exit status
+      <returncode> | (?i:\b(?:exit(?:ed)?(?:\ with)?[ _](?:code|status)|return\ ?code)\W{1,4}\d)
+    | ^make(?:\[\d+\])?:\ \*\*\* | ^(?:Segmentation\ fault|Killed|Aborted)\b
+    # exceptions
+    | ^\s*Traceback\ \(most\ recent | ^E\ {2,}\S | ^(?:Exception\ in\ thread|Caused\ by:|panic:) | \bpanicked\ at\b
+    | ^(?:Uncaught\ )?(?:[\w$]+\.)*\w*(?:Error|Exception|Interrupt|Exit|DoesNotExist)(?::|\ \[|\s*$)
+    | ^\s+(?:[\w$]+\.)*\w*(?:Error|Exception):\ \S | ^(?:[a-z_]\w*\.)+[A-Z]\w+:\ \S
+    # compilers and shells
+    | ^(?i:error|fatal)(?:\[\w+\])?: | ^\S+:\ (?:fatal\ )?error(?:\ \w+)?: | ^\[ERROR\] | ^npm\ (?:ERR!|error)
+    | :\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied)
+    # failed tests
+    | ^\s*(?:---\ )?(?:FAIL|FAILED|ERROR)(?::|\ |\t|$) | ^\S+::.*\ (?:FAILED|ERROR)\b
+    | \.\.\.\ (?:FAIL|FAILED|ERROR)\s*$
+    | ^_{3,}\ \S.*\ _{3,}\s*$ | ^not\ ok\ \d | ^\s*[●✕✗]\ \S
+    # totals
+    | \b\d+\ (?:passed|failed|passing|failing)\b | \b\d+\ errors?\ in\  | ^Ran\ \d+\ tests? | ^OK(?:\ \(.*\))?\s*$
+    | \bTests\ run:\ \d | \bBUILD\ (?:FAILURE|FAILED|SUCCESS)
+    """,
+    re.VERBOSE,
+)
+_HUNK = re.compile(r"@@+ -\d")
+_FILE_HEADER = (
+    "diff -", "index ", "Index: ", "===", "old mode ", "new mode ", "new file mode ", "deleted file mode ",
+    "similarity index ", "rename from ", "rename to ", "copy from ", "copy to ",
+)  # fmt: skip
+
+
+def _plain(line: str) -> str:
+    return _COLOUR.sub("", line[:_LINE_HEAD])
+
+
+def reason_to_skip(step: Step, config: GuardConfig) -> str | None:
+    """Why this output passes through unscored, if it does."""
+    if not step.output or len(step.output) < config.min_chars:
+        return "short"
+    if any(fnmatchcase(step.call.name, pattern) for pattern in config.exempt_tools):
+        return "exempt_tool"
+    paths = [f"/{word}" for word in _WORD.findall(step.call.argument_text().replace("\\", "/"))]
+    if any(fnmatchcase(path, f"*/{pattern.lstrip('/')}") for pattern in config.exempt_paths for path in paths):
+        return "exempt_path"
+    if "\n" not in step.output[:-1]:
+        return "one_line"
+    return None
+
+
+def error_lines(lines: Sequence[str]) -> set[int]:
+    """Exit status, exceptions, failed tests and test totals."""
+    # A progress bar leaves its last state after the last carriage return.
+    shown = (line.rstrip("\r\n").rpartition("\r")[2] for line in lines)
+    return {index for index, line in enumerate(shown) if _ERROR_LINE.search(_plain(line))}
+
+
+def json_lines(lines: Sequence[str]) -> set[int]:
+    """A one-line JSON document that is most of the output, inside whatever the harness wrapped around it."""
+    index = max(range(len(lines)), key=lambda i: len(lines[i]))
+    if 2 * len(lines[index]) < sum(map(len, lines)):
+        return set()
+    try:
+        json.loads(lines[index].strip().removeprefix("<output>").removesuffix("</output>"))
+    except (ValueError, RecursionError):
+        return set()
+    return {index}
+
+
+def diff_headers(lines: Sequence[str], keep: Sequence[bool]) -> set[int]:
+    """The file and hunk headers above kept lines of a unified diff."""
+    plain = [_plain(line) for line in lines]
+    needed: set[int] = set()
+    file_header = range(0)
+    hunk: int | None = None
+    for index, line in enumerate(plain):
+        if _HUNK.match(line):
+            hunk = index
+            file_header = _file_header_above(plain, index) or file_header
+        elif _file_header_above(plain, index + 2) or (line.strip() and line[0] not in " +-\\"):
+            hunk = None
+        if hunk is not None and keep[index]:
+            needed.update(file_header, [hunk])
+    return needed
+
+
+def _file_header_above(lines: Sequence[str], hunk: int) -> range:
+    """The `---` and `+++` pair right above a hunk header, with git's lines above them."""
+    if not 2 <= hunk < len(lines) or not _HUNK.match(lines[hunk]):
+        return range(0)
+    if not (lines[hunk - 2].startswith("--- ") and lines[hunk - 1].startswith("+++ ")):
+        return range(0)
+    start = hunk - 2
+    while start and not lines[start].startswith("diff -") and lines[start - 1].startswith(_FILE_HEADER):
+        start -= 1
+    return range(start, hunk)

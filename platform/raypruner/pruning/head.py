@@ -1,0 +1,56 @@
+"""The paper's head: a length embedding and an MLP that gives each token a keep logit."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from raypruner.errors import require
+
+LENGTH_EDGES = (2, 5, 10, 20, 50, 100, 200)
+
+
+@dataclass(frozen=True)
+class HeadConfig:
+    dropout: float = 0.4
+    length_embedding: bool = True
+    threshold: float = 0.5
+
+    def __post_init__(self) -> None:
+        require(0 <= self.dropout < 1, "dropout must be at least 0 and under 1")
+        require(0 <= self.threshold <= 1, "threshold must be between 0 and 1")
+
+
+def length_bucket(line_count: int) -> int:
+    """The number of edges that the line count exceeds."""
+    return bisect_left(LENGTH_EDGES, line_count)
+
+
+class Head(nn.Module):
+    def __init__(self, width: int, config: HeadConfig) -> None:
+        super().__init__()
+        self.width, self.config = width, config
+        rows = len(LENGTH_EDGES) + 1
+        self.length_embedding = nn.Parameter(torch.zeros(rows, width)) if config.length_embedding else None
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Dropout(config.dropout),
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Dropout(config.dropout),
+            nn.Linear(width, 1),
+        )
+
+    def forward(self, hidden: Tensor, buckets: Tensor) -> Tensor:
+        """Logits [tokens] from hidden states [tokens, width] and each token's length bucket."""
+        hidden = hidden.float()
+        if self.length_embedding is not None:
+            # A product, since a lookup's backward pass piles every token onto 8 rows.
+            # In float32, since bfloat16 would round the small embedding away.
+            chosen = buckets[:, None] == torch.arange(len(self.length_embedding), device=buckets.device)
+            with torch.autocast(hidden.device.type, enabled=False):
+                hidden = torch.addmm(hidden, chosen.float(), self.length_embedding)
+        return self.mlp(hidden).squeeze(-1).float()

@@ -1,0 +1,26 @@
+"""What a line is: text up to and including `\\n`, and no other break."""
+
+import re
+from collections.abc import Iterable
+from itertools import accumulate
+
+import numpy as np
+
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+def split_lines(text: str) -> list[str]:
+    """The lines with their endings, so that joining them gives the text back."""
+    return _LINE.findall(text)
+
+
+def lines_at(text: str, offsets: Iterable[int]) -> np.ndarray:
+    """The line, from 0, that holds each character offset."""
+    ends = np.fromiter(accumulate(map(len, split_lines(text))), np.int64)
+    return np.searchsorted(ends, np.fromiter(offsets, np.int64), side="right").astype(np.int32)
+
+
+def from_splitlines_numbers(text: str, numbers: Iterable[int]) -> list[int]:
+    """Convert line numbers (from 1) that count by `str.splitlines()`. A line is named if any part of it was."""
+    starts = [0, *accumulate(map(len, text.splitlines(keepends=True)))]
+    return sorted({int(line) + 1 for line in lines_at(text, (starts[number - 1] for number in numbers))})

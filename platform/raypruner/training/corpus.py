@@ -1,0 +1,93 @@
+"""Reading the labelled steps of a job, and holding some out for validation."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from raypruner.console import say
+from raypruner.errors import UserError
+from raypruner.features.shards import ShardWriter
+from raypruner.logs.files import read_records
+from raypruner.logs.records import LabelledRecord, StepRecord
+from raypruner.training.settings import SplitSettings
+
+BUNDLED_SAMPLE = str(Path(__file__).parents[1] / "sample" / "steps.jsonl")
+# With fewer, holding one repository out would take too much of the data.
+_FEWEST_REPOS_TO_SPLIT = 5
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """All that the driver remembers of a step."""
+
+    task: str
+    repo: str | None
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Corpus:
+    steps: list[Labelled]
+    held_out: list[bool]
+    fingerprint: str
+    shards: ShardWriter
+
+
+def read_corpus(data: str, val: str | None, split: SplitSettings) -> Corpus:
+    shards = ShardWriter()
+    steps, fingerprint = _read(data, shards)
+    if val is None:
+        return Corpus(steps, hold_out(steps, split), fingerprint, shards)
+    val_steps, val_fingerprint = _read(val, shards)
+    if shared := {step.task for step in steps} & {step.task for step in val_steps}:
+        say(f"warning: {len(shared)} tasks are in both data and val, so the scores will be too good")
+    held_out = [False] * len(steps) + [True] * len(val_steps)
+    return Corpus(steps + val_steps, held_out, f"{fingerprint}-{val_fingerprint}", shards)
+
+
+def hold_out(steps: Sequence[Labelled], split: SplitSettings) -> list[bool]:
+    """Whole repositories or tasks, as near to the asked share of steps as they allow."""
+    repos = {step.repo for step in steps}
+    if split.by == "repo" and None in repos:
+        raise UserError("split.by: some steps name no repo; use split.by=task")
+    by_repo = split.by == "repo" or (split.by == "auto" and None not in repos and len(repos) >= _FEWEST_REPOS_TO_SPLIT)
+    groups = [str(step.repo) if by_repo else step.task for step in steps]
+    sizes = Counter(groups)
+    if len(sizes) < 2:
+        raise UserError(
+            f"data: all steps are from one {'repo' if by_repo else 'task'}, so none can be held out; set val"
+        )
+    chosen: set[str] = set()
+    missing = split.fraction * len(steps)
+    for group in sorted(sizes, key=lambda name: hashlib.sha256(ascii((split.seed, name)).encode()).digest()):
+        if sizes[group] < 2 * missing and len(chosen) < len(sizes) - 1:
+            chosen.add(group)
+            missing -= sizes[group]
+    chosen = chosen or {min(sorted(sizes), key=sizes.__getitem__)}
+    return [group in chosen for group in groups]
+
+
+def _read(location: str, shards: ShardWriter) -> tuple[list[Labelled], str]:
+    """The fingerprint covers what the head learns from, and not the file's format."""
+    steps, digest, empty = [], hashlib.sha256(), 0
+    for place, record in read_records(location, LabelledRecord):
+        if not record.tool_response:
+            empty += 1
+            continue
+        step = record.step(place)
+        shards.add(step, record.model_dump(include=set(StepRecord.model_fields), exclude_none=True))
+        labels = np.zeros(record.total_lines or 0, bool)
+        labels[[number - 1 for number in record.kept_frags]] = True
+        steps.append(Labelled(record.instance_id or step.opening_digest(), record.repository(), labels))
+        content = [step.history, step.thought, step.call, step.output, record.kept_frags]
+        digest.update(json.dumps(content, default=vars).encode())
+    if empty:
+        say(f"{location}: left out {empty} steps with an empty output")
+    if not steps:
+        raise UserError(f"{location}: holds no labelled steps")
+    return steps, digest.hexdigest()[:16]

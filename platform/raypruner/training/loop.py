@@ -1,0 +1,151 @@
+"""The training loop, on one process or on every rank of a torch.distributed group."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from raypruner.errors import UserError
+from raypruner.evaluation.metrics import line_metrics
+from raypruner.features.store import FeatureStore
+from raypruner.hardware import compute_dtype
+from raypruner.pruning.head import Head, HeadConfig
+from raypruner.pruning.losses import sample_losses
+from raypruner.pruning.vote import line_scores
+from raypruner.training.batches import Batch, BatchLoader, Sample
+from raypruner.training.config import TrainConfig
+
+
+def rate_at(step: int, total_steps: int, config: TrainConfig) -> float:
+    """Linear warm-up, then a cosine that ends on the final rate at the last step. Steps count from 0."""
+    warmup = int(config.warmup_fraction * total_steps)
+    if step < warmup:
+        return config.learning_rate * (step + 1) / warmup
+    cosine = (1 + math.cos(math.pi * (step - warmup) / max(total_steps - warmup - 1, 1))) / 2
+    return config.learning_rate * (config.final_rate_fraction + (1 - config.final_rate_fraction) * cosine)
+
+
+class Trainer:
+    def __init__(
+        self,
+        store: FeatureStore,
+        samples: Sequence[Sample],
+        head_config: HeadConfig,
+        config: TrainConfig,
+        device: torch.device,
+    ) -> None:
+        self._samples, self._config, self._device = samples, config, device
+        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        self._loader = BatchLoader(store, device, config.cache_gb)
+        self._keep_rate = sum(int(s.labels.sum()) for s in samples) / sum(len(s.labels) for s in samples)
+        self._bfloat16 = compute_dtype(config.precision, device) == torch.bfloat16
+
+        torch.manual_seed(config.seed)
+        self.head = Head(store.read(samples[0].key).hidden.shape[1], head_config).to(device)
+        parameters = list(self.head.parameters())
+        self._optimizer = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
+        # One buffer behind all gradients: one call zeroes, sums over ranks or clips them.
+        self._gradients = torch.zeros(sum(p.numel() for p in parameters), device=device)
+        for parameter, part in zip(parameters, self._gradients.split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = part.view_as(parameter)
+
+        self.history: list[dict[str, float]] = []
+        self.best_weights: dict[str, Tensor] = {}
+
+    def fit(self, validation: Sequence[Sample]) -> Iterator[dict[str, float]]:
+        """Run the epochs that are left, yielding each one's metrics. `best_weights` follows line F1."""
+        for epoch in range(len(self.history), self._config.epochs):
+            metrics = {"epoch": epoch + 1, **self.train_epoch(epoch), **self.evaluate(validation)}
+            self.history.append(metrics)
+            if best_epoch(self.history) is metrics:
+                self.best_weights = {name: weight.cpu().clone() for name, weight in self.head.state_dict().items()}
+            yield metrics
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        config, started = self._config, time.perf_counter()
+        # The order is the same on every rank, and dropout is not. Neither depends on earlier epochs.
+        order = np.random.default_rng([config.seed, epoch]).permutation(len(self._samples))
+        torch.manual_seed(int(np.random.default_rng([config.seed, epoch, self._rank + 1]).integers(2**62)))
+        steps = self._in_batches([self._samples[index] for index in order])
+        totals = torch.zeros(2, device=self._device, dtype=torch.float64)
+        tokens = 0
+        self.head.train()
+        for number, batch in enumerate(self._loader.batches([step[self._rank :: self._ranks] for step in steps])):
+            self._gradients.zero_()
+            if batch is not None:
+                loss = self._losses(self._logits(batch), batch).sum()
+                (loss / len(steps[number])).backward()
+                totals[0] += loss.detach()
+                tokens += len(batch.hidden)
+            self._sum_over_ranks(self._gradients)
+            self._gradients.mul_((config.gradient_clip / (self._gradients.norm() + 1e-6)).clamp(max=1))
+            rate = rate_at(epoch * len(steps) + number, config.epochs * len(steps), config)
+            self._optimizer.param_groups[0]["lr"] = rate
+            self._optimizer.step()
+        totals[1] = tokens
+        loss_sum, all_tokens = self._sum_over_ranks(totals).tolist()
+        if not math.isfinite(loss_sum):
+            raise UserError(f"train.learning_rate: the loss is not finite in epoch {epoch + 1}; lower the rate")
+        return {
+            "train_loss": loss_sum / len(self._samples),
+            "learning_rate": rate,
+            "train_tokens_per_s": all_tokens / (time.perf_counter() - started),
+        }
+
+    @torch.no_grad()
+    def evaluate(self, samples: Sequence[Sample]) -> dict[str, float]:
+        self.head.eval()
+        groups = [group for step in self._in_batches(samples) if (group := step[self._rank :: self._ranks])]
+        results = []
+        for group, batch in zip(groups, self._loader.batches(groups), strict=True):
+            assert batch is not None
+            labels = np.concatenate([sample.labels for sample in group])
+            logits = self._logits(batch)
+            scores = line_scores(logits.sigmoid(), batch.lines, len(labels))
+            results.append((scores.cpu().numpy(), labels, self._losses(logits, batch).cpu().numpy()))
+        if self._ranks > 1:
+            gathered: list[Any] = [None] * self._ranks
+            dist.all_gather_object(gathered, results)
+            results = [result for part in gathered for result in part]
+        all_scores, all_labels, losses = (np.concatenate(column) for column in zip(*results, strict=True))
+        metrics = {"loss": float(losses.mean()), **line_metrics(all_scores, all_labels, self.head.config.threshold)}
+        return {f"val_{name}": value for name, value in metrics.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on after the last finished epoch."""
+        return {
+            "head": self.head.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "history": self.history,
+            "best_weights": self.best_weights,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.head.load_state_dict(state["head"])
+        self._optimizer.load_state_dict(state["optimizer"])
+        self.history, self.best_weights = state["history"], state["best_weights"]
+
+    def _in_batches(self, samples: Sequence[Sample]) -> list[Sequence[Sample]]:
+        size = self._config.batch_size
+        return [samples[start : start + size] for start in range(0, len(samples), size)]
+
+    def _logits(self, batch: Batch) -> Tensor:
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            return self.head(batch.hidden, batch.buckets)
+
+    def _losses(self, logits: Tensor, batch: Batch) -> Tensor:
+        return sample_losses(self._config.loss, logits, batch.labels, batch.lengths, self._keep_rate)
+
+    def _sum_over_ranks(self, tensor: Tensor) -> Tensor:
+        if self._ranks > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+
+def best_epoch(history: Sequence[dict[str, float]]) -> dict[str, float]:
+    return max(history, key=lambda metrics: metrics["val_f1"])

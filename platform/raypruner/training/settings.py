@@ -1,0 +1,52 @@
+"""The settings of the training job."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from raypruner.backbone.config import BackboneConfig, ContextConfig
+from raypruner.config import Settings
+from raypruner.pruning.head import HeadConfig
+from raypruner.training.config import TrainConfig
+
+
+class SplitSettings(Settings):
+    by: Literal["auto", "repo", "task"] = "auto"
+    fraction: float = Field(0.15, gt=0, lt=1)
+    seed: int = 0
+
+
+class PrefillSettings(Settings):
+    shard_steps: int = Field(32, ge=1)
+    pass_tokens: int | None = Field(None, ge=1)
+
+
+class ResourceSettings(Settings):
+    prefill_workers: int | None = Field(None, ge=1)
+    prefill_cpus: float = Field(1, gt=0)
+    prefill_gpus: int | None = Field(None, ge=0, le=1)
+    train_workers: int = Field(1, ge=1)
+    train_cpus: float = Field(1, gt=0)
+    train_gpus: int | None = Field(None, ge=0, le=1)
+    wait_s: float = Field(0, ge=0)
+
+
+class TrackingSettings(Settings):
+    uri: str | None = None
+    experiment: str = Field("raypruner", min_length=1)
+    run_name: str | None = None
+    model_name: str = Field("raypruner", pattern=r"^[\w.-]+$")
+
+
+class JobSettings(Settings):
+    data: str | None = None
+    val: str | None = None
+    storage: str | None = None
+    split: SplitSettings = SplitSettings()
+    backbone: BackboneConfig = BackboneConfig()
+    context: ContextConfig = ContextConfig()
+    prefill: PrefillSettings = PrefillSettings()
+    head: HeadConfig = HeadConfig()
+    train: TrainConfig = TrainConfig()
+    resources: ResourceSettings = ResourceSettings()
+    mlflow: TrackingSettings = TrackingSettings()

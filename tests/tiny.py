@@ -1,0 +1,73 @@
+"""Tiny random backbones. They prove mechanics, never quality."""
+
+import torch
+from transformers import AutoConfig, AutoModel
+
+_BASE = {
+    "vocab_size": 64,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "max_position_embeddings": 16384,
+    # Large enough for the context to move the features far more than any tolerance.
+    "initializer_range": 0.15,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
+SHAPES = {
+    "gemma3_text": {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"] * 2},
+    "granitemoe": {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "granitemoehybrid": {
+        "layer_types": ["attention"] * 4,
+        "position_embedding_type": "rope",
+        "num_local_experts": 0,
+        "shared_intermediate_size": 64,
+        "mamba_n_heads": 8,
+    },
+    "mimo_v2_flash": {
+        **_EXPERTS,
+        "n_routed_experts": 8,
+        "head_dim": 24,
+        "v_head_dim": 16,
+        "sliding_window": 7,
+        "layer_types": ["full_attention", "sliding_attention"] * 2,
+        "mlp_layer_types": ["dense", "sparse", "sparse", "sparse"],
+    },
+    "mistral": {"sliding_window": 7},
+    "mixtral": {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "qwen3_moe": {**_EXPERTS, "num_experts": 8},
+    "qwen3_next": {
+        **_EXPERTS,
+        "num_experts": 8,
+        "shared_expert_intermediate_size": 32,
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+}
+
+
+def tiny_model(model_type, seed=0, **changes):
+    torch.manual_seed(seed)
+    config = AutoConfig.for_model(model_type, **{**_BASE, **SHAPES.get(model_type, {}), **changes})
+    model = AutoModel.from_config(config, dtype=torch.float32).eval().requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if name.endswith("sinks"):
+            weight.normal_()
+        elif name.endswith("A_log"):  # as initialised, the recurrent state is forgotten within a token or two
+            weight.uniform_(-6, -2)
+        elif "norm" in name:
+            weight.add_(torch.randn_like(weight), alpha=0.1)
+    return model
+
+
+@torch.no_grad()
+def plain_pass(model, tokens, layer=-1):
+    token_ids = torch.as_tensor(tokens, dtype=torch.int64, device=model.device)[None]
+    return model(token_ids, use_cache=False, output_hidden_states=True).hidden_states[layer][0]
