@@ -1,4 +1,73 @@
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
 from hypothesis import settings
+from transformers import AutoTokenizer
+
+from raypruner.backbone.config import BackboneConfig, ContextConfig
+from raypruner.backbone.identity import pin
+from raypruner.cluster.environment import LOOPBACK, prepare_process
+from raypruner.pruning.head import Head, HeadConfig
+from raypruner.pruning.saved_head import SavedHead
+from tiny import SMOLLM, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment():
+    """Nothing of the developer's is touched, and nothing but loopback and the model hub is contacted."""
+    # Not under pytest's folder: Ray's socket paths must be short.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, pytest.MonkeyPatch.context() as patch:
+        Path(scratch, "token").write_text(secrets.token_hex(32))
+        for name in [name for name in os.environ if name.startswith(("RAY_", "MLFLOW_", "AWS_"))]:
+            patch.delenv(name)
+        for name, value in {
+            **LOOPBACK,
+            "RAYPRUNER_HOME": f"{scratch}/home",
+            "RAY_TMPDIR": scratch,
+            "RAY_AUTH_TOKEN_PATH": f"{scratch}/token",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing",
+        }.items():
+            patch.setenv(name, value)
+        prepare_process()
+        yield
+
+
+@pytest.fixture(scope="session")
+def save_backbone(tmp_path_factory):
+    """Saves a tiny random model with a real tokenizer, and returns its folder."""
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+
+    def save(model_type="llama", seed=0, **changes):
+        folder = tmp_path_factory.mktemp(model_type)
+        tiny_model(model_type, seed, **{"vocab_size": len(tokenizer), **changes}).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def backbone(save_backbone):
+    return pin(BackboneConfig(str(save_backbone()), precision="float32"))
+
+
+@pytest.fixture(scope="session")
+def head_folder(backbone, tmp_path_factory):
+    """A random head whose threshold drops about half of the lines."""
+    torch.manual_seed(0)
+    head, folder = Head(64, HeadConfig()), tmp_path_factory.mktemp("head")
+    weights = head.state_dict()
+    weights["mlp.7.weight"] *= 30
+    weights["length_embedding"].normal_(std=0.1)
+    weights["mlp.7.bias"] -= head.eval()(torch.randn(999, 64), torch.zeros(999)).median().item()
+    SavedHead(backbone, ContextConfig(max_tokens=1024, thought=True), HeadConfig(), weights).save(folder)
+    return folder

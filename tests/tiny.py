@@ -3,6 +3,7 @@
 import torch
 from transformers import AutoConfig, AutoModel
 
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _BASE = {
     "vocab_size": 64,
     "hidden_size": 64,
@@ -21,7 +22,7 @@ _BASE = {
 _EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32}
 SHAPES = {
     "gemma3_text": {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"] * 2},
-    "granitemoe": {"num_local_experts": 8, "num_experts_per_tok": 2},
+    "granitemoe": {"num_local_experts": 8, "num_experts_per_tok": 2, "attention_multiplier": 0.25},
     "granitemoehybrid": {
         "layer_types": ["attention"] * 4,
         "position_embedding_type": "rope",

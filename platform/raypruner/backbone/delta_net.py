@@ -22,6 +22,7 @@ _CHUNK = 64
 def packed_delta_net(layer: Any, hidden_states: Tensor, *, packing: Packing, **_: Any) -> Tensor:
     """Replaces `Qwen3NextGatedDeltaNet.forward`, on the same weights."""
     hidden = hidden_states[0]
+    states: dict[Any, Tensor]
     past_inputs, states = packing.states.pop(layer.layer_idx) if packing.past else (hidden[:0], {})
     taps, carried_rows = _convolution_rows(packing, layer.conv_kernel_size)
     # Projecting a few carried inputs again is cheaper than joining the wide projections.

@@ -15,7 +15,7 @@ def fused(function: Function) -> Function:
 
     @cache
     def compiled() -> Callable[..., Any]:
-        return torch.compile(function, dynamic=False, fullgraph=True)
+        return torch.compile(function, dynamic=False)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:

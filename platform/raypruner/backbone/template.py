@@ -12,7 +12,12 @@ from raypruner.errors import UserError, summary
 from raypruner.logs.step import Call, Message
 
 # Some templates write today's date, which would change every feature at midnight.
-_FIXED_DATE = datetime(2026, 1, 1)
+# transformers lets no function into a template, so a macro stands in for its clock.
+_FIXED_CLOCK = (
+    "{%- macro strftime_now(format) -%}{{- format"
+    + "".join(f" | replace('%{code}', '{datetime(2026, 1, 1):%{code}}')" for code in "aAbBdHIjmMpSyY")
+    + " -}}{%- endmacro %}"
+)
 
 
 class ChatTemplate:
@@ -20,6 +25,7 @@ class ChatTemplate:
         if not tokenizer.chat_template:
             raise UserError(f"backbone.model: {tokenizer.name_or_path} has no chat template; use an instruct model")
         self._tokenizer, self._escape = tokenizer, escape
+        self._source = _FIXED_CLOCK + tokenizer.get_chat_template()
         probe = [Message("user", "task"), Message("assistant", "", (Call("probe_name", {"key": "probe_value"}),))]
         # Prefer the template's own tool syntax; else write calls as text, and outputs as user turns.
         for self._native_calls, self._tool_role in ((True, "tool"), (False, "tool"), (False, "user")):
@@ -35,7 +41,7 @@ class ChatTemplate:
         """The messages and a last tool message that holds OUTPUT_SLOT, so no template can trim the output."""
         chat = [*map(self._chat_message, messages), {"role": self._tool_role, "content": OUTPUT_SLOT}]
         try:
-            rendered: str = self._tokenizer.apply_chat_template(chat, tokenize=False, strftime_now=_FIXED_DATE.strftime)
+            rendered: str = self._tokenizer.apply_chat_template(chat, chat_template=self._source, tokenize=False)
         except (TemplateError, TypeError) as error:
             raise UserError(f"the backbone's chat template refuses this history: {summary(error)}") from None
         if rendered.count(OUTPUT_SLOT) != 1:

@@ -89,6 +89,11 @@ def down() -> bool:
     cluster = running()
     if cluster and (process := cluster.process()):
         stop_tree(process)
+        from ray._common.utils import reset_ray_address
+        from ray._private.utils import read_ray_address
+
+        if read_ray_address() == cluster.address:  # else the user's next ray.init() would wait for it
+            reset_ray_address()
     _state_file().unlink(missing_ok=True)
     return cluster is not None
 

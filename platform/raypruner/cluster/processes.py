@@ -1,6 +1,7 @@
 """Ports and process trees of the services that we start."""
 
 import contextlib
+import signal
 import socket
 
 import psutil
@@ -20,13 +21,12 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
-def stop_tree(root: psutil.Process, grace_s: float = 10) -> None:
+def stop_tree(root: psutil.Process, grace_s: float = 3) -> None:
     """End a process and its descendants, by id. `ray stop` would end every Ray process on the machine."""
     with contextlib.suppress(psutil.NoSuchProcess):
         tree = [root, *root.children(recursive=True)]
-        root.terminate()
-        psutil.wait_procs([root], timeout=grace_s)
-        for process in tree:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        psutil.wait_procs(tree, timeout=2)
+        for ending in (signal.SIGTERM, signal.SIGKILL):
+            for process in tree:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(ending)
+            _, tree = psutil.wait_procs(tree, timeout=grace_s)

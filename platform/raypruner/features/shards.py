@@ -18,7 +18,7 @@ _MOST_SHARDS_PER_RUN = 8
 class _Entry(NamedTuple):
     run: str
     turn: int
-    index: int
+    number: int
     offset: int
     size: int
 

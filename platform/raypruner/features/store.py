@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -16,6 +19,7 @@ from raypruner.errors import UserError, summary
 from raypruner.storage import replacing
 
 FORMAT_VERSION = 1
+_LARGEST_HEADER = 4096
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,35 @@ class FeatureStore:
         with replacing(self.path(key)) as partial:
             save_file(tensors, partial, {"format_version": str(FORMAT_VERSION)})
 
-    def read(self, key: str) -> Features:
+    def read(self, keys: Sequence[str], pinned: bool = False) -> tuple[Features, list[int]]:
+        """The features end to end, and each one's token count.
+
+        Read straight into place, in memory that a GPU can copy from: mapping the files is several times slower.
+        """
+        with ExitStack() as open_files:
+            files, headers = [], []
+            for key in keys:
+                with self._naming(key):
+                    files.append(file := open_files.enter_context(self.path(key).open("rb")))
+                    size = int.from_bytes(file.read(8), "little")
+                    header = json.loads(file.read(min(size, _LARGEST_HEADER)))
+                    headers.append({name: header[name] for name in ("hidden", "token_lines")})
+            lengths = [header["hidden"]["shape"][0] for header in headers]
+            shape = sum(lengths), headers[0]["hidden"]["shape"][1]
+            hidden = torch.empty(shape, dtype=torch.bfloat16, pin_memory=pinned)
+            token_lines = torch.empty(shape[0], dtype=torch.int32, pin_memory=pinned)
+            targets = {"hidden": hidden.view(torch.int16).numpy(), "token_lines": token_lines.numpy()}
+            for key, file, header, rows in zip(keys, files, headers, pairwise([0, *accumulate(lengths)]), strict=True):
+                with self._naming(key):
+                    for name in sorted(header, key=lambda name: header[name]["data_offsets"]):
+                        target = targets[name][slice(*rows)]
+                        if file.readinto(target.data) != target.nbytes:
+                            raise ValueError("the file is cut short")
+        return Features(hidden, token_lines), lengths
+
+    @contextmanager
+    def _naming(self, key: str) -> Iterator[None]:
         try:
-            with safe_open(self.path(key), "pt") as file:
-                return Features(file.get_tensor("hidden"), file.get_tensor("token_lines"))
-        except (OSError, SafetensorError) as error:
+            yield
+        except (OSError, ValueError, KeyError) as error:
             raise UserError(f"{self.path(key)}: unreadable ({summary(error)}); delete it and run again") from None

@@ -17,7 +17,7 @@ class MlflowSettings(Settings):
 class PruneSettings(Settings):
     head: str | None = None
     backbone: str | None = None
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     guards: GuardConfig = GuardConfig()
     mlflow: MlflowSettings = MlflowSettings()
 
@@ -29,9 +29,9 @@ class PruneSettings(Settings):
 
 
 class ServeSettings(PruneSettings):
-    replicas: int = Field(1, ge=1)
-    cpus: float = Field(1, gt=0)
-    gpus: float | None = Field(None, ge=0, le=1)
-    wait_s: float = Field(0, ge=0)
-    deadline_s: float = Field(60, gt=0)
-    max_body_mb: float = Field(16, gt=0)
+    replicas: int = Field(default=1, ge=1)
+    cpus: float = Field(default=1, gt=0)
+    gpus: float | None = Field(default=None, ge=0, le=1)
+    wait_s: float = Field(default=0, ge=0)
+    deadline_s: float = Field(default=60, gt=0)
+    max_body_mb: float = Field(default=16, gt=0)

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from raypruner.features.store import FeatureStore
+from raypruner.features.store import Features, FeatureStore
 from raypruner.hardware import upload
 from raypruner.prefetch import map_ahead
 from raypruner.pruning.head import length_bucket
 
 _GPU_CACHE_SHARE = 0.6
-_READING_THREADS = {"cuda": 8, "cpu": 1}
-_READ_AHEAD = {"cuda": 64, "cpu": 4}
+_READING_THREADS = {"cuda": 4, "cpu": 1}
 
 
 @dataclass(frozen=True)
@@ -47,26 +45,23 @@ class BatchLoader:
 
     def batches(self, groups: Sequence[Sequence[Sample]]) -> Iterator[Batch | None]:
         """One batch for each group, and None for an empty one."""
-        keys = [sample.key for group in groups for sample in group]
-        cached = set(self._cache)
-        kind = self._device.type
-        reads = map_ahead(self._read, [k for k in keys if k not in cached], _READING_THREADS[kind], _READ_AHEAD[kind])
-        features = (self._cache[key] if key in cached else self._admit(key, *next(reads)) for key in keys)
-        for group in groups:
-            yield self._pack(group, list(islice(features, len(group)))) if group else None
+        missing = [[sample.key for sample in group if sample.key not in self._cache] for group in groups]
+        threads = _READING_THREADS[self._device.type]
+        for group, keys, read in zip(groups, missing, map_ahead(self._read, missing, threads, threads), strict=True):
+            fresh = self._admit(keys, *read) if read else {}
+            yield self._pack(group, [fresh.get(s.key) or self._cache[s.key] for s in group]) if group else None
 
-    def _read(self, key: str) -> tuple[Tensor, Tensor]:
-        features = self._store.read(key)
-        if self._device.type == "cuda":
-            return features.hidden.pin_memory(), features.token_lines.pin_memory()
-        return features.hidden.clone(), features.token_lines.clone()  # lets go of the file's mapping
+    def _read(self, keys: Sequence[str]) -> tuple[Features, list[int]] | None:
+        return self._store.read(keys, pinned=self._device.type == "cuda") if keys else None
 
-    def _admit(self, key: str, hidden: Tensor, token_lines: Tensor) -> tuple[Tensor, Tensor]:
-        moved = hidden.to(self._device, non_blocking=True), token_lines.to(self._device, non_blocking=True)
-        if hidden.nbytes <= self._cache_room:
-            self._cache[key] = moved
-            self._cache_room -= hidden.nbytes
-        return moved
+    def _admit(self, keys: Sequence[str], features: Features, lengths: list[int]) -> dict[str, tuple[Tensor, Tensor]]:
+        moved = (tensor.to(self._device, non_blocking=True) for tensor in (features.hidden, features.token_lines))
+        hidden, token_lines = (tensor.split(lengths) for tensor in moved)
+        fresh = dict(zip(keys, zip(hidden, token_lines, strict=True), strict=True))
+        if features.hidden.nbytes <= self._cache_room:
+            self._cache.update(fresh)
+            self._cache_room -= features.hidden.nbytes
+        return fresh
 
     def _pack(self, samples: Sequence[Sample], features: Sequence[tuple[Tensor, Tensor]]) -> Batch:
         hidden, token_lines = (torch.cat(column) for column in zip(*features, strict=True))

@@ -73,14 +73,9 @@ def _prefill_and_train(
     from raypruner.training.ray_train import TrainingTask, train
 
     asked, store, record = settings.resources, FeatureStore(storage / "features"), tracked.record
-    for_prefill, for_training = (
-        place(
-            f"resources.{stage}_workers, {stage}_cpus, {stage}_gpus",
-            *(getattr(asked, f"{stage}_{name}") for name in ("workers", "cpus", "gpus")),
-            wait_s=asked.wait_s,
-        )
-        for stage in ("prefill", "train")
-    )
+    keys_of = "resources.{0}_workers, {0}_cpus, {0}_gpus".format
+    for_prefill = place(keys_of("prefill"), asked.prefill_workers, asked.prefill_cpus, asked.prefill_gpus, asked.wait_s)
+    for_training = place(keys_of("train"), asked.train_workers, asked.train_cpus, asked.train_gpus, asked.wait_s)
     # At least a few shards for each worker, to even out their loads and to show progress.
     shard_steps = max(1, min(settings.prefill.shard_steps, len(corpus.steps) // (4 * for_prefill.workers)))
     try:

@@ -46,7 +46,7 @@ class Trainer:
         self._bfloat16 = compute_dtype(config.precision, device) == torch.bfloat16
 
         torch.manual_seed(config.seed)
-        self.head = Head(store.read(samples[0].key).hidden.shape[1], head_config).to(device)
+        self.head = Head(store.read([samples[0].key])[0].hidden.shape[1], head_config).to(device)
         parameters = list(self.head.parameters())
         self._optimizer = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
         # One buffer behind all gradients: one call zeroes, sums over ranks or clips them.

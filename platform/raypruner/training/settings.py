@@ -12,30 +12,30 @@ from raypruner.training.config import TrainConfig
 
 class SplitSettings(Settings):
     by: Literal["auto", "repo", "task"] = "auto"
-    fraction: float = Field(0.15, gt=0, lt=1)
+    fraction: float = Field(default=0.15, gt=0, lt=1)
     seed: int = 0
 
 
 class PrefillSettings(Settings):
-    shard_steps: int = Field(32, ge=1)
-    pass_tokens: int | None = Field(None, ge=1)
+    shard_steps: int = Field(default=32, ge=1)
+    pass_tokens: int | None = Field(default=None, ge=1)
 
 
 class ResourceSettings(Settings):
-    prefill_workers: int | None = Field(None, ge=1)
-    prefill_cpus: float = Field(1, gt=0)
-    prefill_gpus: int | None = Field(None, ge=0, le=1)
-    train_workers: int = Field(1, ge=1)
-    train_cpus: float = Field(1, gt=0)
-    train_gpus: int | None = Field(None, ge=0, le=1)
-    wait_s: float = Field(0, ge=0)
+    prefill_workers: int | None = Field(default=None, ge=1)
+    prefill_cpus: float = Field(default=1, gt=0)
+    prefill_gpus: int | None = Field(default=None, ge=0, le=1)
+    train_workers: int = Field(default=1, ge=1)
+    train_cpus: float = Field(default=1, gt=0)
+    train_gpus: int | None = Field(default=None, ge=0, le=1)
+    wait_s: float = Field(default=0, ge=0)
 
 
 class TrackingSettings(Settings):
     uri: str | None = None
-    experiment: str = Field("raypruner", min_length=1)
+    experiment: str = Field(default="raypruner", min_length=1)
     run_name: str | None = None
-    model_name: str = Field("raypruner", pattern=r"^[\w.-]+$")
+    model_name: str = Field(default="raypruner", pattern=r"^[\w.-]+$")
 
 
 class JobSettings(Settings):

@@ -1,0 +1,6 @@
+"""Speed beside a baseline, in one run. Needs only torch and transformers; see docs/benchmarks.md."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "platform"))
