@@ -34,7 +34,7 @@ def compare(name, model, backbone, tokenizer, records):
     records = [record for record, tokens in zip(records, encoded, strict=True) if len(tokens) <= WINDOW]
     prompts = sorted(tokens for tokens in encoded if len(tokens) <= WINDOW)
     total = sum(map(len, prompts))
-    distinct = total - sum(len(commonprefix(pair)) for pair in pairwise(prompts))
+    distinct = total - sum(len(commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071 - lists
 
     with tempfile.TemporaryDirectory() as scratch:
         folder, results = Path(scratch), []

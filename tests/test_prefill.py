@@ -17,7 +17,7 @@ from tiny import plain_pass, tiny_model
 
 
 def branching_prompts(scale=1):
-    """Two runs with one opening, a branch at each turn, a prefix of another, a twin, a one-token turn and a stranger."""
+    """Two runs with one opening and a branch at each turn; a prefix, a twin, a one-token turn and a stranger."""
     rng = np.random.default_rng(0)
 
     def text(length):

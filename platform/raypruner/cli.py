@@ -84,6 +84,14 @@ def prune(
 
 
 @app.command()
+def demo() -> None:
+    """Train on the bundled sample, and prune one output through the live endpoint."""
+    from raypruner.demo import run_demo
+
+    run_demo()
+
+
+@app.command()
 def register(run_folder: Path, overrides: Overrides = None) -> None:
     """Log and register a run that finished while MLflow was down. Takes mlflow.* settings."""
     from raypruner.config import load_settings

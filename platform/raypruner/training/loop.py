@@ -19,6 +19,7 @@ from raypruner.pruning.losses import sample_losses
 from raypruner.pruning.vote import line_scores
 from raypruner.training.batches import Batch, BatchLoader, Sample
 from raypruner.training.config import TrainConfig
+from raypruner.training.graphs import GraphedBackward
 
 
 def rate_at(step: int, total_steps: int, config: TrainConfig) -> float:
@@ -53,6 +54,7 @@ class Trainer:
         self._gradients = torch.zeros(sum(p.numel() for p in parameters), device=device)
         for parameter, part in zip(parameters, self._gradients.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = part.view_as(parameter)
+        self._backward = GraphedBackward(self._plain_backward) if device.type == "cuda" else self._plain_backward
 
         self.history: list[dict[str, float]] = []
         self.best_weights: dict[str, Tensor] = {}
@@ -76,13 +78,12 @@ class Trainer:
         tokens = 0
         self.head.train()
         for number, batch in enumerate(self._loader.batches([step[self._rank :: self._ranks] for step in steps])):
-            self._gradients.zero_()
-            if batch is not None:
-                loss = self._losses(self._logits(batch), batch).sum()
-                (loss / len(steps[number])).backward()
-                totals[0] += loss.detach()
+            if batch is None:
+                self._gradients.zero_()
+            else:
+                totals[0] += self._backward(batch, len(batch.lengths))
                 tokens += len(batch.hidden)
-            self._sum_over_ranks(self._gradients)
+            self._sum_over_ranks(self._gradients).div_(len(steps[number]))
             self._gradients.mul_((config.gradient_clip / (self._gradients.norm() + 1e-6)).clamp(max=1))
             rate = rate_at(epoch * len(steps) + number, config.epochs * len(steps), config)
             self._optimizer.param_groups[0]["lr"] = rate
@@ -134,8 +135,14 @@ class Trainer:
         size = self._config.batch_size
         return [samples[start : start + size] for start in range(0, len(samples), size)]
 
+    def _plain_backward(self, batch: Batch, samples: int) -> Tensor:
+        self._gradients.zero_()
+        loss = self._losses(self._logits(batch), batch)[:samples].sum()
+        loss.backward()
+        return loss.detach()
+
     def _logits(self, batch: Batch) -> Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16, cache_enabled=False):
             return self.head(batch.hidden, batch.buckets)
 
     def _losses(self, logits: Tensor, batch: Batch) -> Tensor:

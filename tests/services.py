@@ -1,0 +1,78 @@
+"""Running the product's commands as a user would."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+from raypruner.cluster.processes import stop_tree
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def _environment(changes):
+    return {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **changes}
+
+
+def run(*command, cwd=REPOSITORY, succeeds=True, **environment):
+    """Returns standard output and error together."""
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=_environment(environment),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout
+    return done.stdout
+
+
+@contextlib.contextmanager
+def started(*command, cwd=REPOSITORY, output=None, **environment):
+    process = psutil.Popen(
+        list(map(str, command)), cwd=cwd, env=_environment(environment), stdout=output, stderr=output
+    )
+    try:
+        yield process
+    finally:
+        stop_tree(process)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return result
+
+
+def wait_until_healthy(process, url):
+    def healthy():
+        assert process.poll() is None, "the server ended"
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health").is_success
+
+    wait_for(healthy)
+
+
+def hosts_in_use(root):
+    """Every address that a process tree listens on or is connected to."""
+    hosts = set()
+    for process in [root, *root.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            for connection in process.net_connections("tcp"):
+                if address := connection.laddr if connection.status == psutil.CONN_LISTEN else connection.raddr:
+                    hosts.add(address.ip.removeprefix("::ffff:"))
+    return hosts
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
