@@ -10,9 +10,12 @@ from transformers import AutoTokenizer
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.backbone.identity import pin
+from raypruner.cluster import local
 from raypruner.cluster.environment import LOOPBACK, prepare_process
+from raypruner.cluster.processes import free_port
 from raypruner.pruning.head import Head, HeadConfig
 from raypruner.pruning.saved_head import SavedHead
+from services import is_running, run
 from tiny import SMOLLM, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -34,7 +37,7 @@ def private_environment():
             "RAY_AUTH_TOKEN_PATH": f"{scratch}/token",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ACCESS_KEY_ID": "testing",
-            "AWS_SECRET_ACCESS_KEY": "testing",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         }.items():
             patch.setenv(name, value)
         prepare_process()
@@ -71,3 +74,14 @@ def head_folder(backbone, tmp_path_factory):
     weights["mlp.7.bias"] -= head.eval()(torch.randn(999, 64), torch.zeros(999)).median().item()
     SavedHead(backbone, ContextConfig(max_tokens=1024, thought=True), HeadConfig(), weights).save(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The head process of `raypruner up`."""
+    run("raypruner", "up", "--port", free_port(), "--dashboard-port", free_port())
+    head = local.running().process()
+    yield head
+    processes = [head, *head.children(recursive=True)]
+    assert "Ray is down" in run("raypruner", "down")
+    assert not any(map(is_running, processes))

@@ -1,7 +1,10 @@
 """Running the product's commands as a user would."""
 
 import contextlib
+import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -11,6 +14,7 @@ import httpx
 import psutil
 
 from raypruner.cluster.processes import stop_tree
+from raypruner.storage import locate
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -76,3 +80,28 @@ def is_running(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def trained_head(printed):
+    return locate(shlex.split(re.search(r"serve it with: (.*)", printed)[1])[-1])
+
+
+def run_record(head):
+    return json.loads((locate(str(head).removesuffix("/head")) / "run.json").read_bytes())
+
+
+@contextlib.contextmanager
+def mlflow_server(port, folder, *options):
+    command = ["mlflow", "server", "--port", port, "--workers", 1, "--backend-store-uri", "sqlite:///mlflow.db"]
+    with started(*command, *options, cwd=folder, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as process:
+        wait_until_healthy(process, f"http://127.0.0.1:{port}")
+        yield f"http://127.0.0.1:{port}"
+
+
+def actors(root, name):
+    """The processes of a cluster that run this Ray actor class."""
+    found = []
+    for process in root.children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [process] * " ".join(process.cmdline()).startswith(f"ray::{name}")
+    return found

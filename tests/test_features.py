@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 import safetensors.torch
 import torch
-from transformers import AutoModel
 
 from examples import corpus, step
 from raypruner.backbone.config import BackboneConfig, ContextConfig
@@ -18,7 +17,7 @@ from raypruner.errors import UserError
 from raypruner.features.extract import Extractor
 from raypruner.features.store import FeatureStore, feature_key
 from raypruner.logs.step import Step
-from tiny import SMOLLM, plain_pass
+from tiny import SMOLLM, assert_stored_features_match
 
 CPU = torch.device("cpu")
 STEPS = [Step.from_dict(item) for item in corpus(runs=2)]
@@ -38,14 +37,8 @@ def extractor(config, prompts, store):
 )
 def test_stored_features_are_those_of_a_plain_pass_at_that_layer(save_backbone, prompts, tmp_path, model_type, layer):
     config = pin(BackboneConfig(str(save_backbone(model_type)), layer=layer, precision="float32"))
-    store, whole = FeatureStore(tmp_path), AutoModel.from_pretrained(config.model, dtype=torch.float32)
-    result = extractor(config, prompts, store).extract([STEPS[:3], STEPS[3:]])
-    for key, prompt in zip(result.keys, map(prompts.build, STEPS), strict=True):
-        expected = plain_pass(whole, prompt.chunks()[0], layer or -1)[len(prompt.context) :]
-        stored, _ = store.read([key])
-        assert stored.hidden.dtype == torch.bfloat16
-        torch.testing.assert_close(stored.hidden.float(), expected, atol=1e-3, rtol=2**-8)
-        assert stored.token_lines.tolist() == prompt.token_lines.tolist()
+    result = extractor(config, prompts, FeatureStore(tmp_path)).extract([STEPS[:3], STEPS[3:]])
+    assert_stored_features_match(FeatureStore(tmp_path), config, STEPS)
     assert result.forwarded_tokens < result.prompt_tokens
     assert len(load_model(config, CPU).layers) == (layer or 4)
 

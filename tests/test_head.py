@@ -44,6 +44,13 @@ def test_a_new_head_has_the_papers_shape():
     assert Head(16, HeadConfig(length_embedding=False)).length_embedding is None
 
 
+def test_dropout_drops_four_tenths_of_every_column_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = Head(4, HeadConfig()).mlp[3](torch.ones(50_001, 4))
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.4] * 4, abs=0.01)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.6])
+
+
 def test_logits_match_a_worked_example():
     head = Head(2, HeadConfig()).eval()
     weights = head.state_dict()

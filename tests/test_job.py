@@ -1,11 +1,8 @@
 """The training job on real Ray and MLflow."""
 
-import json
 import re
-import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -22,21 +19,21 @@ from raypruner.pruning.saved_head import SavedHead
 from raypruner.storage import home
 from raypruner.tracking.connection import connect
 from raypruner.tracking.registry import load_head
-from services import REPOSITORY, hosts_in_use, is_running, run, started, wait_for, wait_until_healthy
+from services import (
+    REPOSITORY,
+    hosts_in_use,
+    mlflow_server,
+    run,
+    run_record,
+    started,
+    trained_head,
+    wait_for,
+    wait_until_healthy,
+)
 from tiny import SMOLLM
 
 pytestmark = pytest.mark.slow
 VALIDATION = run_records(7) + run_records(8)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    run("raypruner", "up", "--port", free_port(), "--dashboard-port", free_port())
-    head = local.running().process()
-    yield head
-    processes = [head, *head.children(recursive=True)]
-    assert "Ray is down" in run("raypruner", "down")
-    assert not any(map(is_running, processes))
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +46,6 @@ def settings(backbone, tmp_path_factory):
         *["backbone.precision=float32", "context.mode=history", "head.dropout=0"],
         *["train.precision=float32", "train.learning_rate=3e-3", "train.epochs=3"],
     ]
-
-
-def trained_head(printed):
-    return Path(shlex.split(re.search(r"serve it with: (.*)", printed)[1])[-1])
-
-
-def run_record(head):
-    return json.loads((head.parent / "run.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -123,9 +112,7 @@ def test_an_mlflow_outage_loses_nothing_and_new_labels_reuse_the_features(first_
     assert run_record(head)["metrics"]["prefill_computed_steps"] == 0
     assert f"raypruner register {head.parent}" in printed
 
-    server = ["mlflow", "server", "--port", port, "--workers", 1, "--backend-store-uri", "sqlite:///mlflow.db"]
-    with started(*server, cwd=tmp_path, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as process:
-        wait_until_healthy(process, f"http://127.0.0.1:{port}")
+    with mlflow_server(port, tmp_path):
         printed += run("raypruner", "register", head.parent, f"mlflow.uri={uri}")
         torch.testing.assert_close(load_head(None, uri).weights, SavedHead.load(head).weights)
         [version] = connect(uri).search_model_versions()

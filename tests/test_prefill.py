@@ -13,24 +13,7 @@ from raypruner.backbone.fast_paths import PACKED_MODEL_TYPES
 from raypruner.backbone.prefill import Backbone
 from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.tree import plan_passes
-from tiny import plain_pass, tiny_model
-
-
-def branching_prompts(scale=1):
-    """Two runs with one opening and a branch at each turn; a prefix, a twin, a one-token turn and a stranger."""
-    rng = np.random.default_rng(0)
-
-    def text(length):
-        return rng.integers(3, 64, length * scale, dtype=np.int32)
-
-    opening, prompts = text(9), [text(30)]
-    for _ in range(2):
-        history = np.concatenate([opening, text(11)])
-        for turn in (17, 1, 2, 70):
-            prompts.append(np.concatenate([history, text(13)]))
-            history = np.concatenate([history, text(turn)[: turn if turn < 3 else None]])
-        prompts += [history, history[:-5], history.copy()]
-    return prompts
+from tiny import branching_prompts, plain_pass, tiny_model
 
 
 def distinct_prefixes(prompts):

@@ -103,6 +103,7 @@ def test_prune_filters_standard_input_and_keeps_its_bytes(head_folder, monkeypat
         (["prune", "--goal", "x", "guards.min_char=3"], "guards.min_char: unknown key"),
         (["serve", "--port", "0"], "no head is registered yet"),
         (["serve", "--port", "0", "--head", "/absent"], "--head: /absent is no folder"),
+        (["train", "backbone.model=/absent"], "backbone.model: /absent is no folder"),
         (["train", "data=absent.jsonl"], "absent.jsonl: no such file"),
         (["train", "train.epoch=1"], "train.epoch: unknown key"),
         (["register", "absent"], "absent: not a finished run"),

@@ -1,7 +1,12 @@
 """Tiny random backbones. They prove mechanics, never quality."""
 
+import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel
+
+from raypruner.backbone.config import ContextConfig
+from raypruner.backbone.prompts import PromptBuilder
+from raypruner.features.store import feature_key
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _BASE = {
@@ -72,3 +77,33 @@ def tiny_model(model_type, seed=0, **changes):
 def plain_pass(model, tokens, layer=-1):
     token_ids = torch.as_tensor(tokens, dtype=torch.int64, device=model.device)[None]
     return model(token_ids, use_cache=False, output_hidden_states=True).hidden_states[layer][0]
+
+
+def branching_prompts(scale=1):
+    """Two runs with one opening and a branch at each turn; a prefix, a twin, a one-token turn and a stranger."""
+    rng = np.random.default_rng(0)
+
+    def text(length):
+        return rng.integers(3, 64, length * scale, dtype=np.int32)
+
+    opening, prompts = text(9), [text(30)]
+    for _ in range(2):
+        history = np.concatenate([opening, text(11)])
+        for turn in (17, 1, 2, 70):
+            prompts.append(np.concatenate([history, text(13)]))
+            history = np.concatenate([history, text(turn)[: turn if turn < 3 else None]])
+        prompts += [history, history[:-5], history.copy()]
+    return prompts
+
+
+def assert_stored_features_match(store, backbone, steps):
+    """To 1e-4 of a plain pass of the whole model, before the store rounded them to 16 bits."""
+    model = AutoModel.from_pretrained(backbone.model, dtype=torch.float32)
+    for prompt in map(PromptBuilder.load(backbone, ContextConfig()).build, steps):
+        expected = plain_pass(model, prompt.tokens(), backbone.layer or -1)[len(prompt.context) :]
+        stored, _ = store.read([feature_key(backbone, prompt)])
+        assert stored.hidden.dtype == torch.bfloat16
+        assert (stored.hidden >= (expected - 1e-4).bfloat16()).all()
+        assert (stored.hidden <= (expected + 1e-4).bfloat16()).all()
+        assert stored.token_lines.tolist() == prompt.token_lines.tolist()
+    return model

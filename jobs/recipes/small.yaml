@@ -8,4 +8,4 @@ context:
 train:
   learning_rate: 3.0e-4
   batch_size: 4
-  epochs: 4
+  epochs: 8

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ import typer
 from raypruner.cluster.environment import prepare_process
 from raypruner.console import say
 from raypruner.errors import UserError
+from raypruner.storage import locate
 
 app = typer.Typer(
     help="Prune the tool output of coding agents with a small head on a frozen LLM.",
@@ -20,7 +20,7 @@ app = typer.Typer(
 
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
 HeadOption = Annotated[
-    str | None, typer.Option(metavar="REF", help="A folder, models:/ URI or hub id. Default: the newest registered.")
+    str | None, typer.Option(metavar="REF", help="A folder, s3://, models:/ or hub id. Default: the newest registered.")
 ]
 BackboneOption = Annotated[str | None, typer.Option(help="Where the head's backbone is now, if it has moved.")]
 ThresholdOption = Annotated[float | None, typer.Option(help="Keep lines that score above it. Default: the head's.")]
@@ -30,15 +30,19 @@ ThresholdOption = Annotated[float | None, typer.Option(help="Keep lines that sco
 def train(
     overrides: Overrides = None,
     config: Annotated[str, typer.Option(metavar="RECIPE", help="A recipe's name or a YAML file.")] = "small",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what the job would take.")] = False,
 ) -> None:
     """Prefill, train, evaluate and register a head. data=PATH names the labelled steps."""
     from raypruner.config import load_settings
     from raypruner.training.settings import JobSettings
 
     settings = load_settings(JobSettings, config, overrides or ())
-    from raypruner.training.job import run_job
+    from raypruner.training import job
 
-    run_job(settings)
+    if dry_run:
+        print(job.dry_run(settings))
+    else:
+        job.run_job(settings)
 
 
 @app.command()
@@ -92,13 +96,14 @@ def demo() -> None:
 
 
 @app.command()
-def register(run_folder: Path, overrides: Overrides = None) -> None:
+def register(run_folder: str, overrides: Overrides = None) -> None:
     """Log and register a run that finished while MLflow was down. Takes mlflow.* settings."""
     from raypruner.config import load_settings
     from raypruner.tracking.runs import register_saved_run
     from raypruner.training.settings import JobSettings
 
-    say(f"registered as {register_saved_run(run_folder, load_settings(JobSettings, None, overrides or ()).mlflow)}")
+    settings = load_settings(JobSettings, None, overrides or ())
+    say(f"registered as {register_saved_run(locate(run_folder), settings.mlflow)}")
 
 
 @app.command()

@@ -1,8 +1,11 @@
 """Which device and number format to compute in."""
 
+from dataclasses import replace
 from typing import Literal
 
 import torch
+
+from raypruner.backbone.config import BackboneConfig
 
 Precision = Literal["auto", "bfloat16", "float32"]
 
@@ -20,6 +23,15 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     else:
         native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def settle_precision(backbone: BackboneConfig, on_gpu: bool) -> BackboneConfig:
+    """Replace `auto`, for a feature key. The GPU may be another process's, and is then taken to have bfloat16."""
+    if on_gpu and not torch.cuda.is_available():
+        narrow = backbone.precision != "float32"
+    else:
+        narrow = compute_dtype(backbone.precision, torch.device("cuda" if on_gpu else "cpu")) == torch.bfloat16
+    return replace(backbone, precision="bfloat16" if narrow else "float32")
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

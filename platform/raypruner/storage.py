@@ -1,19 +1,28 @@
-"""Where raypruner keeps things, and how it reads and writes them."""
+"""Where raypruner keeps things: a local folder or S3."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from raypruner.s3 import S3Path
+
+Location = Path | S3Path
+
 
 def home() -> Path:
-    """The folder for features, runs, the default MLflow store and the local cluster's state."""
+    """The folder for the default storage and MLflow store, and for the local cluster's state."""
     if chosen := os.environ.get("RAYPRUNER_HOME"):
         return Path(chosen).expanduser().resolve()
     # Ray deletes its copy of a job's --working-dir, so results must not go there.
     uploaded = "working_dir_files" in Path.cwd().parts
     return (Path.home() if uploaded else Path.cwd()) / ".raypruner"
+
+
+def locate(text: str) -> Location:
+    return S3Path.parse(text) if text.startswith("s3://") else Path(text).expanduser()
 
 
 @contextmanager
@@ -28,6 +37,25 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, data: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(data)
+def write_bytes(path: Location, data: bytes) -> None:
+    """All at once or not at all, which S3 gives by itself."""
+    if isinstance(path, S3Path):
+        path.write_bytes(data)
+    else:
+        with replacing(path) as partial:
+            partial.write_bytes(data)
+
+
+def read_if_present(path: Location) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def remove_folder(folder: Location) -> None:
+    if isinstance(folder, S3Path):
+        for path in list(folder.rglob("*")):
+            path.unlink()
+    else:
+        shutil.rmtree(folder)

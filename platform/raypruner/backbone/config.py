@@ -1,7 +1,7 @@
-"""The settings that decide a step's features."""
+"""The settings of a backbone."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from raypruner.errors import require
 
@@ -15,9 +15,27 @@ class BackboneConfig:
     revision: str | None = None
     layer: int | None = None
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    trust_remote_code: bool = False
 
     def __post_init__(self) -> None:
         require(self.layer is None or self.layer >= 1, "layer counts from 1")
+
+    def source(self) -> dict[str, Any]:
+        """For transformers' `from_pretrained`."""
+        return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
+
+@dataclass(frozen=True)
+class ShardingConfig:
+    """How a replica is spread over devices. It changes the speed and the memory, not the features."""
+
+    ranks: int = 1
+    experts: Literal["parallel", "zero3"] = "parallel"
+    pass_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        require(self.ranks >= 1, "ranks must be at least 1")
+        require(self.pass_tokens is None or self.pass_tokens >= 1, "pass_tokens must be at least 1")
 
 
 @dataclass(frozen=True)

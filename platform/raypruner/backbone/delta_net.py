@@ -22,8 +22,8 @@ _CHUNK = 64
 def packed_delta_net(layer: Any, hidden_states: Tensor, *, packing: Packing, **_: Any) -> Tensor:
     """Replaces `Qwen3NextGatedDeltaNet.forward`, on the same weights."""
     hidden = hidden_states[0]
-    states: dict[Any, Tensor]
-    past_inputs, states = packing.states.pop(layer.layer_idx) if packing.past else (hidden[:0], {})
+    past: tuple[Tensor, dict[Any, Tensor]] = packing.states.pop(layer.layer_idx, (hidden[:0], {}))
+    past_inputs, states = past
     taps, carried_rows = _convolution_rows(packing, layer.conv_kernel_size)
     # Projecting a few carried inputs again is cheaper than joining the wide projections.
     inputs = torch.cat([hidden.new_zeros(1, hidden.shape[1]), past_inputs, hidden])

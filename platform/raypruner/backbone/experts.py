@@ -1,8 +1,9 @@
-"""Routed experts as two grouped matrix products, with the work around them fused."""
+"""Routed experts as two grouped matrix products, on one device or spread over the ranks of a group."""
 
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import grouped_mm, silu
 
@@ -19,14 +20,44 @@ def is_swiglu_experts(module: Any) -> bool:
 
 def grouped_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
     """Replaces the experts' `forward`. `chosen` and `weights` are [tokens, experts per token]."""
+    routed, ends, places = _by_expert(hidden, chosen, len(module.gate_up_proj))
+    return _combine(_run(module, routed, ends), places, weights)
+
+
+def parallel_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+    """The same where each rank holds an equal share of the experts: tokens travel, and weights stay."""
+    ranks, own = dist.get_world_size(), len(module.gate_up_proj)
+    routed, ends, places = _by_expert(hidden, chosen, ranks * own)
+    sent = ends.diff(prepend=ends.new_zeros(1)).long()
+    received = _exchange(sent, [own] * ranks, [own] * ranks)
+    sent_rows, received_rows = torch.stack([sent, received]).view(2, ranks, own).sum(-1).tolist()
+
+    rows = _exchange(routed, sent_rows, received_rows)
+    if len(rows):
+        experts = torch.arange(own, device=rows.device).repeat(ranks).repeat_interleave(received, output_size=len(rows))
+        rows, own_ends, arrival = _by_expert(rows, experts[:, None], own)
+        rows = _run(module, rows, own_ends).index_select(0, arrival[:, 0])
+    return _combine(_exchange(rows, received_rows, sent_rows), places, weights)
+
+
+def _by_expert(hidden: Tensor, chosen: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A row for each choice, sorted by expert; where each expert's rows end; and the row of each choice."""
     experts, order = chosen.flatten().to(torch.int16).sort()  # a narrow key sorts in fewer radix passes
-    every_expert = torch.arange(len(module.gate_up_proj), device=hidden.device, dtype=experts.dtype)
+    every_expert = torch.arange(count, device=hidden.device, dtype=experts.dtype)
     ends = torch.searchsorted(experts, every_expert, right=True, out_int32=True)
     places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
+    return hidden.index_select(0, order // chosen.shape[1]), ends, places.view_as(chosen)
 
-    routed = hidden.index_select(0, order // chosen.shape[1])
+
+def _run(module: Any, routed: Tensor, ends: Tensor) -> Tensor:
     inner = _swiglu(grouped_mm(routed, module.gate_up_proj.mT, offs=ends))
-    return _combine(grouped_mm(inner, module.down_proj.mT, offs=ends), places.view_as(chosen), weights)
+    return grouped_mm(inner, module.down_proj.mT, offs=ends)
+
+
+def _exchange(rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+    arrived = rows.new_empty(sum(received), *rows.shape[1:])
+    dist.all_to_all_single(arrived, rows, received, sent)
+    return arrived
 
 
 @fused

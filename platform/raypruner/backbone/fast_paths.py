@@ -18,7 +18,10 @@ PACKED_MODEL_TYPES = (
 )  # fmt: skip
 
 
-def can_pack(config: Any) -> bool:
+def can_pack(model: Any) -> bool:
+    config = model.config
+    if not type(model).__module__.startswith("transformers.models."):  # remote code under a known name
+        return False
     kinds = set(getattr(config, "layer_types", None) or ())
     unknown_recurrence = config.model_type != "qwen3_next" and bool(kinds & {"mamba", "linear_attention"})
     # These rescale positions by the length of the whole input.
@@ -31,15 +34,16 @@ def enable_packing(model: Any) -> None:
     """From here on the model's forward pass needs `packing=`."""
     model.set_attn_implementation(attention.IMPLEMENTATION)
     on_gpu = model.device.type == "cuda"
+    # A module with a `forward` of its own was set up by sharding.
     for module in model.modules():
         name = type(module).__name__
         if name == "Qwen3NextGatedDeltaNet":
             from raypruner.backbone.delta_net import packed_delta_net
 
             module.forward = MethodType(packed_delta_net, module)
-        elif on_gpu and name.endswith("RMSNorm"):
+        elif on_gpu and name.endswith("RMSNorm") and "forward" not in vars(module):
             module.forward = MethodType(_norm, module)
-        elif on_gpu and model.dtype == torch.bfloat16 and is_swiglu_experts(module):
+        elif on_gpu and model.dtype == torch.bfloat16 and is_swiglu_experts(module) and "forward" not in vars(module):
             module.forward = MethodType(grouped_experts, module)
 
 

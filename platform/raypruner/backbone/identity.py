@@ -34,6 +34,10 @@ def fit(backbone: BackboneConfig, context: ContextConfig) -> ContextConfig:
     return replace(context, max_tokens=min(context.max_tokens, limit))
 
 
+def width(backbone: BackboneConfig) -> int | None:
+    return json.loads(_config_file(backbone).read_bytes()).get("hidden_size")
+
+
 def _config_file(backbone: BackboneConfig) -> Path:
     if Path(backbone.model).is_dir():
         return Path(backbone.model, "config.json")

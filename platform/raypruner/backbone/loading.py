@@ -1,13 +1,17 @@
 """Loading a frozen backbone up to the layer that the head reads."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 import transformers
 from safetensors import SafetensorError
+from torch import nn
 from transformers import AutoConfig, AutoModel
 
 from raypruner.backbone.config import BackboneConfig
+from raypruner.backbone.fp8 import is_fp8
 from raypruner.errors import UserError, summary
 from raypruner.hardware import compute_dtype
 
@@ -16,28 +20,74 @@ _PER_LAYER_SETTINGS = ("layer_types", "mlp_layer_types", "no_rope_layers")
 
 def load_model(backbone: BackboneConfig, device: torch.device) -> Any:
     """The model without its LM head. Its last hidden state is transformers' `hidden_states[layer]`."""
+    dtype = compute_dtype(backbone.precision, device)
+    with loading(backbone):
+        config, cut_short = _config(backbone)
+        if is_fp8(config):  # transformers' own reading of MiMo's scales is wrong: see fp8.py
+            from raypruner.backbone.checkpoint import Checkpoint
+
+            model = empty_model(backbone, dtype)
+            checkpoint = Checkpoint(backbone, model, device)
+            model.load_state_dict(
+                {name: checkpoint.read(name, like) for name, like in model.state_dict().items()}, assign=True
+            )
+            return model.to(device)
+        model, report = AutoModel.from_pretrained(
+            backbone.model,
+            config=config,
+            dtype=dtype,
+            use_safetensors=True,
+            output_loading_info=True,
+            **backbone.source(),
+        )
+    if report["missing_keys"]:
+        raise UserError(f"backbone.model: {backbone.model} lacks the weight {min(report['missing_keys'])}")
+    return _frozen(model, cut_short).to(device)
+
+
+def empty_model(backbone: BackboneConfig, dtype: torch.dtype) -> Any:
+    """The same model with its parameters on the meta device, which takes no memory."""
+    from accelerate import init_empty_weights
+
+    with loading(backbone), init_empty_weights(include_buffers=False):
+        config, cut_short = _config(backbone)
+        model = AutoModel.from_config(config, dtype=dtype, trust_remote_code=backbone.trust_remote_code)
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if any(part in name for part in model._keep_in_fp32_modules_strict or ()):
+            tensor.data = tensor.data.float()
+    return _frozen(model, cut_short)
+
+
+@contextmanager
+def loading(backbone: BackboneConfig) -> Iterator[None]:
+    """Turns a library's failure to read the backbone into one line."""
     # Its report would list the LM head and the later layers, which are left out on purpose.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source: dict[str, Any] = {"revision": backbone.revision, "trust_remote_code": False}
     try:
-        config = AutoConfig.from_pretrained(backbone.model, **source)
-        cut_short = backbone.layer is not None and backbone.layer < config.num_hidden_layers
-        if cut_short:
-            config.num_hidden_layers = backbone.layer
-            for name in _PER_LAYER_SETTINGS:
-                if getattr(config, name, None):
-                    setattr(config, name, getattr(config, name)[: backbone.layer])
-        dtype = compute_dtype(backbone.precision, device)
-        model, report = AutoModel.from_pretrained(
-            backbone.model, config=config, dtype=dtype, use_safetensors=True, output_loading_info=True, **source
-        )
+        yield
     except (OSError, ValueError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise UserError(
+                f"{backbone.model} needs its own code to run; set trust_remote_code to allow that"
+            ) from None
         raise UserError(f"backbone.model: cannot load {backbone.model}: {summary(error)}") from None
-    if report["missing_keys"]:
-        raise UserError(f"backbone.model: {backbone.model} lacks the weight {min(report['missing_keys'])}")
+
+
+def _config(backbone: BackboneConfig) -> tuple[Any, bool]:
+    config = AutoConfig.from_pretrained(backbone.model, **backbone.source())
+    cut_short = backbone.layer is not None and backbone.layer < config.num_hidden_layers
+    if cut_short:
+        config.num_hidden_layers = backbone.layer
+        for name in _PER_LAYER_SETTINGS:
+            if getattr(config, name, None):
+                setattr(config, name, getattr(config, name)[: backbone.layer])
+    return config, cut_short
+
+
+def _frozen(model: Any, cut_short: bool) -> Any:
     if cut_short:
         if not hasattr(model, "norm"):
-            raise UserError(f"backbone.layer: {config.model_type} models can be read at their last layer only")
-        model.norm = torch.nn.Identity()
-    return model.to(device).eval().requires_grad_(False)
+            raise UserError(f"backbone.layer: {model.config.model_type} models can be read at their last layer only")
+        model.norm = nn.Identity()
+    return model.eval().requires_grad_(False)

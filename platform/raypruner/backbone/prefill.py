@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,13 +19,30 @@ FEATURE_DTYPE = torch.bfloat16
 _PASS_TOKENS = {"cuda": 32768, "cpu": 1024}
 
 
+class FeatureSource(Protocol):
+    """A backbone in this process, or a group of ranks."""
+
+    device: torch.device
+    forwarded_tokens: int
+    rank_weight_bytes: int
+
+    def features(self, prompts: Sequence[Prompt], deadline: float | None = None) -> Iterator[tuple[int, Tensor]]: ...
+
+
 class Backbone:
     def __init__(self, model: Any, pass_tokens: int | None = None) -> None:
         """Takes the model over: see `enable_packing`."""
         self.model, self.device = model, model.device
         self.pass_tokens = pass_tokens or _PASS_TOKENS[self.device.type]
         self.forwarded_tokens = 0
-        self.packs = can_pack(model.config)
+        # Of a weight that ZeRO-3 has partitioned, this rank's part is `ds_tensor`.
+        held = [
+            *model.buffers(),
+            *model.parameters(),
+            *(p.ds_tensor for p in model.parameters() if hasattr(p, "ds_tensor")),
+        ]
+        self.rank_weight_bytes = sum(tensor.nbytes for tensor in held)
+        self.packs = can_pack(model)
         if self.packs:
             enable_packing(model)
 
@@ -72,7 +89,10 @@ class Backbone:
         if deadline is not None and time.monotonic() > deadline:
             raise TimeoutError
         self.forwarded_tokens += token_ids.shape[1]
-        return self.model(input_ids=token_ids, use_cache=False, **inputs).last_hidden_state[0]
+        return self._run_model(input_ids=token_ids, **inputs)
+
+    def _run_model(self, **inputs: Any) -> Tensor:
+        return self.model(use_cache=False, **inputs).last_hidden_state[0]
 
 
 def _join(parts: list[Tensor]) -> Tensor:

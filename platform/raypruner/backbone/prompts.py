@@ -9,10 +9,11 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
+from raypruner.backbone.loading import loading
 from raypruner.backbone.template import ChatTemplate
 from raypruner.backbone.tokens import TextTokenizer
 from raypruner.backbone.window import fit_context
-from raypruner.errors import UserError, summary
+from raypruner.errors import UserError
 from raypruner.logs.step import Message, Step
 from raypruner.pruning.lines import lines_at
 
@@ -24,6 +25,9 @@ class Prompt:
     token_lines: np.ndarray
     """The line, from 0, of each output token."""
     max_tokens: int
+
+    def tokens(self) -> np.ndarray:
+        return np.concatenate([self.context, self.output])
 
     def chunks(self) -> list[np.ndarray]:
         """What the backbone runs: the context before each window-sized part of the output."""
@@ -39,13 +43,8 @@ class PromptBuilder:
 
     @classmethod
     def load(cls, backbone: BackboneConfig, config: ContextConfig) -> Self:
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(
-                backbone.model, revision=backbone.revision, trust_remote_code=False
-            )
-        except (OSError, ValueError) as error:
-            raise UserError(f"backbone.model: no tokenizer in {backbone.model}: {summary(error)}") from None
-        return cls(tokenizer, config)
+        with loading(backbone):
+            return cls(AutoTokenizer.from_pretrained(backbone.model, **backbone.source()), config)
 
     def build(self, step: Step) -> Prompt:
         """The step's output must not be empty."""

@@ -1,5 +1,6 @@
 """Finding shared prefixes by token ids, and dealing the distinct tokens out into passes."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -37,8 +38,7 @@ def plan_passes(prompts: Sequence[np.ndarray], pass_tokens: int) -> list[list[Se
 
     In that order, all that later passes need of earlier ones lies on the path to the next segment.
     """
-    order = sorted(range(len(prompts)), key=lambda index: prompts[index].tobytes())
-    shared = [_common_length(prompts[a], prompts[b]) for a, b in pairwise(order)]
+    order, shared = _sorted_with_overlaps(prompts)
     distinct = sum(map(len, prompts)) - sum(shared)
     # Even passes: a small last one would read every weight for a few tokens.
     size = -(-distinct // -(-distinct // pass_tokens)) if distinct else 0
@@ -60,6 +60,35 @@ def plan_passes(prompts: Sequence[np.ndarray], pass_tokens: int) -> list[list[Se
         if high - low > 1:
             stack += reversed([(a, b, parent) for a, b in _branches(shared, low, high, stop)])
     return passes
+
+
+def distinct_tokens(prompts: Sequence[np.ndarray]) -> int:
+    return sum(map(len, prompts)) - sum(_sorted_with_overlaps(prompts)[1])
+
+
+def deal(prompts: Sequence[np.ndarray], hands: int) -> list[list[int]]:
+    """The prompts' indices in hands of about equal work, parting as few shared prefixes as that allows."""
+    order, shared = _sorted_with_overlaps(prompts)
+
+    def fill(limit: int) -> list[list[int]]:
+        dealt: list[list[int]] = []
+        load = 0
+        for index, overlap in zip(order, [0, *shared], strict=False):
+            load += len(prompts[index]) - overlap
+            if not dealt or load > limit:
+                dealt.append([])
+                load = len(prompts[index])
+            dealt[-1].append(index)
+        return dealt
+
+    dealt = fill(bisect_left(range(sum(map(len, prompts))), True, key=lambda limit: len(fill(limit)) <= hands))
+    return dealt + [[] for _ in range(hands - len(dealt))]
+
+
+def _sorted_with_overlaps(prompts: Sequence[np.ndarray]) -> tuple[list[int], list[int]]:
+    """An order that puts shared prefixes side by side, and the tokens that each prompt shares with the next."""
+    order = sorted(range(len(prompts)), key=lambda index: prompts[index].tobytes())
+    return order, [_common_length(prompts[a], prompts[b]) for a, b in pairwise(order)]
 
 
 def _branches(shared: Sequence[int], low: int, high: int, depth: int) -> Iterator[tuple[int, int]]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig
-from raypruner.backbone.prefill import Backbone
+from raypruner.backbone.prefill import FeatureSource
 from raypruner.backbone.prompts import Prompt, PromptBuilder
 from raypruner.errors import UserError
 from raypruner.features.store import Features, FeatureStore, feature_key
@@ -29,6 +29,7 @@ class Extraction:
     prompt_tokens: int = 0
     """What a plain pass over each computed step would have forwarded."""
     forwarded_tokens: int = 0
+    rank_weight_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,16 @@ class _Download:
 
 class Extractor:
     def __init__(
-        self, config: BackboneConfig, prompts: PromptBuilder, load_backbone: Callable[[], Backbone], store: FeatureStore
+        self,
+        config: BackboneConfig,
+        prompts: PromptBuilder,
+        load_backbone: Callable[[], FeatureSource],
+        store: FeatureStore,
     ) -> None:
         self._config, self._prompts, self._load_backbone, self._store = config, prompts, load_backbone, store
 
     @cached_property
-    def _backbone(self) -> Backbone:
+    def _backbone(self) -> FeatureSource:
         """Loaded on first need, so that a rerun loads nothing."""
         return self._load_backbone()
 
@@ -81,6 +86,7 @@ class Extractor:
                 yield _Download(keys[index], Features(copy, torch.from_numpy(prompts[index].token_lines)), finite, done)
             result.prompt_tokens += sum(len(chunk) for prompt in prompts for chunk in prompt.chunks())
             result.forwarded_tokens += self._backbone.forwarded_tokens - before
+            result.rank_weight_bytes = self._backbone.rank_weight_bytes
 
     def _write(self, download: _Download) -> None:
         if download.done is not None:

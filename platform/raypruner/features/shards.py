@@ -5,11 +5,10 @@ import json
 import tempfile
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from raypruner.logs.step import Step
-from raypruner.storage import write_bytes
+from raypruner.storage import Location, write_bytes
 
 # A run this many shards long is split after all, so that one worker never holds it whole.
 _MOST_SHARDS_PER_RUN = 8
@@ -36,8 +35,8 @@ class ShardWriter:
         self._entries.append(_Entry(step.opening_digest(), len(step.history), index, self._scratch.tell(), len(data)))
         self._scratch.write(data)
 
-    def write(self, folder: Path, shard_steps: int) -> list[Path]:
-        paths = []
+    def write(self, folder: Location, shard_steps: int) -> list[Location]:
+        paths: list[Location] = []
         with self._scratch:
             for number, entries in enumerate(self._shards(shard_steps)):
                 paths.append(folder / f"{number:06}.jsonl.gz")
@@ -63,6 +62,6 @@ class ShardWriter:
         return self._scratch.read(entry.size)
 
 
-def read_shard(path: Path) -> dict[int, Step]:
+def read_shard(path: Location) -> dict[int, Step]:
     rows = map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
     return {index: Step.from_dict(record, origin) for index, origin, record in rows}

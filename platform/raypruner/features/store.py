@@ -5,18 +5,21 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import BufferedIOBase, BytesIO
 from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.prompts import Prompt
 from raypruner.errors import UserError, summary
-from raypruner.storage import replacing
+from raypruner.prefetch import map_ahead
+from raypruner.s3 import PARALLEL_REQUESTS
+from raypruner.storage import Location, replacing, write_bytes
 
 FORMAT_VERSION = 1
 _LARGEST_HEADER = 4096
@@ -41,19 +44,23 @@ def feature_key(backbone: BackboneConfig, prompt: Prompt) -> str:
 
 
 class FeatureStore:
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Location) -> None:
+        self.root, self.is_local = root, isinstance(root, Path)
 
     def __contains__(self, key: str) -> bool:
-        return self.path(key).exists()
+        return self.path(key).is_file()
 
-    def path(self, key: str) -> Path:
+    def path(self, key: str) -> Location:
         return self.root / f"v{FORMAT_VERSION}" / key[:2] / f"{key}.safetensors"
 
     def write(self, key: str, features: Features) -> None:
         tensors = {"hidden": features.hidden.contiguous(), "token_lines": features.token_lines}
-        with replacing(self.path(key)) as partial:
-            save_file(tensors, partial, {"format_version": str(FORMAT_VERSION)})
+        path, metadata = self.path(key), {"format_version": str(FORMAT_VERSION)}
+        if isinstance(path, Path):  # spares a copy that a GPU's worker would feel
+            with replacing(path) as partial:
+                save_file(tensors, partial, metadata)
+        else:
+            write_bytes(path, save(tensors, metadata))
 
     def read(self, keys: Sequence[str], pinned: bool = False) -> tuple[Features, list[int]]:
         """The features end to end, and each one's token count.
@@ -61,10 +68,12 @@ class FeatureStore:
         Read straight into place, in memory that a GPU can copy from: mapping the files is several times slower.
         """
         with ExitStack() as open_files:
-            files, headers = [], []
-            for key in keys:
+            opened = (
+                map(self._open, keys) if self.is_local else map_ahead(self._open, keys, PARALLEL_REQUESTS, len(keys))
+            )
+            files, headers = [open_files.enter_context(file) for file in opened], []
+            for key, file in zip(keys, files, strict=True):
                 with self._naming(key):
-                    files.append(file := open_files.enter_context(self.path(key).open("rb")))
                     size = int.from_bytes(file.read(8), "little")
                     header = json.loads(file.read(min(size, _LARGEST_HEADER)))
                     headers.append({name: header[name] for name in ("hidden", "token_lines")})
@@ -81,9 +90,16 @@ class FeatureStore:
                             raise ValueError("the file is cut short")
         return Features(hidden, token_lines), lengths
 
+    def _open(self, key: str) -> BufferedIOBase:
+        path = self.path(key)
+        with self._naming(key):
+            return path.open("rb") if isinstance(path, Path) else BytesIO(path.read_bytes())
+
     @contextmanager
     def _naming(self, key: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, KeyError) as error:
+        except OSError as error:
+            raise UserError(f"storage: {summary(error)}") from None
+        except (ValueError, KeyError) as error:
             raise UserError(f"{self.path(key)}: unreadable ({summary(error)}); delete it and run again") from None

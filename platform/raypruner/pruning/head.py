@@ -27,6 +27,17 @@ def length_bucket(line_count: int) -> int:
     return bisect_left(LENGTH_EDGES, line_count)
 
 
+class _Dropout(nn.Dropout):
+    """On a CPU, four draws from each random 64-bit word: one each was a third of the training time."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        words = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: values.numel()].view(values.shape)
+        return values * (draws >= int(self.p * 2**16) - 2**15).to(values.dtype) * (1 / (1 - self.p))
+
+
 class Head(nn.Module):
     def __init__(self, width: int, config: HeadConfig) -> None:
         super().__init__()
@@ -37,10 +48,10 @@ class Head(nn.Module):
             nn.LayerNorm(width),
             nn.Linear(width, width),
             nn.GELU(),
-            nn.Dropout(config.dropout),
+            _Dropout(config.dropout),
             nn.Linear(width, width),
             nn.GELU(),
-            nn.Dropout(config.dropout),
+            _Dropout(config.dropout),
             nn.Linear(width, 1),
         )
 

@@ -7,13 +7,13 @@ from typing import Self
 import torch
 
 from raypruner.backbone.loading import load_model
-from raypruner.backbone.prefill import Backbone
+from raypruner.backbone.prefill import Backbone, FeatureSource
 from raypruner.backbone.prompts import PromptBuilder
 from raypruner.hardware import default_device
 from raypruner.logs.step import Step
 from raypruner.pruning.decision import choose_lines
 from raypruner.pruning.guards import GuardConfig, reason_to_skip
-from raypruner.pruning.head import Head, length_bucket
+from raypruner.pruning.head import length_bucket
 from raypruner.pruning.lines import split_lines
 from raypruner.pruning.markers import render
 from raypruner.pruning.saved_head import SavedHead
@@ -38,16 +38,16 @@ class Pruned:
 
 
 class Pruner:
-    def __init__(self, prompts: PromptBuilder, backbone: Backbone, head: Head, guards: GuardConfig) -> None:
-        self.prompts, self.backbone, self.head, self.guards = prompts, backbone, head.to(backbone.device), guards
+    def __init__(self, saved: SavedHead, backbone: FeatureSource, guards: GuardConfig) -> None:
+        """`saved` has been through `SavedHead.on`, and `backbone` is the one that it names."""
+        self.prompts, self.backbone = PromptBuilder.load(saved.backbone, saved.context), backbone
+        self.head, self.guards = saved.module().to(backbone.device), guards
 
     @classmethod
     def load(cls, saved: SavedHead, guards: GuardConfig | None = None) -> Self:
-        backbone = saved.on().backbone
-        model = load_model(backbone, default_device())
-        return cls(
-            PromptBuilder.load(backbone, saved.context), Backbone(model), saved.module(), guards or GuardConfig()
-        )
+        """With the backbone in this process."""
+        saved = saved.on()
+        return cls(saved, Backbone(load_model(saved.backbone, default_device())), guards or GuardConfig())
 
     def score(self, steps: Sequence[Step], deadline: float | None = None) -> list[list[float]]:
         """The head's score for each line of each output. No output may be empty."""

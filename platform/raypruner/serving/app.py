@@ -11,6 +11,7 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from pydantic import ValidationError
 from ray import serve
 
+from raypruner.cluster.backbone_group import start_backbone
 from raypruner.cluster.resources import Placement, place
 from raypruner.config import parse_settings
 from raypruner.errors import first_problem, summary
@@ -28,7 +29,9 @@ logger = logging.getLogger("ray.serve")
 class Endpoint:
     def __init__(self, head: SavedHead, settings: ServeSettings, placement: Placement) -> None:
         placement.use_threads()
-        self._settings, self._pruner = settings, Pruner.load(head, settings.guards)
+        head = head.on()  # this node's copy of the backbone may not be the driver's
+        backbone = start_backbone(head.backbone, settings.sharding, placement)
+        self._settings, self._pruner = settings, Pruner(head, backbone, settings.guards)
         # One thread runs the backbone, so its requests wait in line while short outputs pass.
         self._backbone_thread = ThreadPoolExecutor(1, initializer=placement.use_threads)
 
@@ -81,7 +84,9 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 
 def application(head: SavedHead, settings: ServeSettings) -> serve.Application:
     """The head travels with the app, so replicas need no shared disk."""
-    placement = place("replicas, cpus, gpus", settings.replicas, settings.cpus, settings.gpus, settings.wait_s)
-    resources = {"num_cpus": placement.cpus, "num_gpus": placement.gpus}
-    deployment = Endpoint.options(num_replicas=placement.workers, ray_actor_options=resources)  # type: ignore[attr-defined]
-    return deployment.bind(head, settings, placement)
+    keys, ranks = "replicas, cpus, gpus, sharding.ranks", settings.sharding.ranks
+    placement = place(keys, settings.replicas, settings.cpus, settings.gpus, settings.wait_s, ranks)
+    options: dict[str, Any] = {"num_replicas": placement.workers, "ray_actor_options": placement.actor_options()}
+    if ranks > 1:
+        options["placement_group_bundles"] = placement.bundles()
+    return Endpoint.options(**options).bind(head, settings, placement)  # type: ignore[attr-defined]

@@ -7,25 +7,30 @@ from huggingface_hub import snapshot_download
 
 from raypruner.console import say
 from raypruner.errors import UserError, redact, summary
+from raypruner.pruning import authors_head
 from raypruner.pruning.saved_head import FILES, SavedHead
-from raypruner.storage import home
+from raypruner.storage import home, locate
 from raypruner.tracking.connection import connect, default_uri, tracking_uri
 
 
-def load_head(reference: str | None, mlflow_uri: str | None = None) -> SavedHead:
-    """From a folder, a `models:/` URI or a hub id; by default, the newest registered head."""
+def load_head(reference: str | None, mlflow_uri: str | None = None, backbone: str | None = None) -> SavedHead:
+    """From a folder, `s3://`, `models:/` or a hub id; by default, the newest registered head.
+
+    `backbone` is for the authors' heads, which do not name theirs.
+    """
     reference = reference or _newest_registered(mlflow_uri)
-    folder = Path(reference).expanduser()
     if reference.startswith("models:/"):
         head = _from_registry(reference, mlflow_uri)
-    elif folder.exists():
-        head = SavedHead.load(folder)
     else:
-        try:
-            head = SavedHead.load(Path(snapshot_download(reference, allow_patterns=list(FILES))))
-        except Exception:  # the hub client raises its own, its HTTP library's and ValueError
-            raise UserError(f"--head: {redact(reference)} is no folder, models:/ URI or head on the hub") from None
-    say(f"head: {redact(reference)} on {head.backbone.model}")
+        folder = locate(reference)
+        if isinstance(folder, Path) and not folder.exists():
+            try:
+                folder = Path(snapshot_download(reference, allow_patterns=[*FILES, *authors_head.FILES]))
+            except Exception:  # the hub client raises its own, its HTTP library's and ValueError
+                raise UserError(f"--head: {redact(reference)} is no folder, and no head on the hub") from None
+        theirs = authors_head.holds_one(folder)
+        head = authors_head.load(folder, reference, backbone) if theirs else SavedHead.load(folder)
+    say(f"head: {redact(reference)} on {backbone or head.backbone.model}")
     return head
 
 

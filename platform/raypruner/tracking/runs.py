@@ -1,6 +1,7 @@
 """Logging a training run. MLflow failing never stops the job."""
 
 import contextlib
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any, Self
 from raypruner import __version__
 from raypruner.console import say
 from raypruner.errors import UserError, summary
-from raypruner.storage import home
+from raypruner.pruning.saved_head import SavedHead
+from raypruner.storage import Location, home
 from raypruner.tracking.connection import connect, default_uri, tracking_uri
 from raypruner.tracking.record import RunRecord
 from raypruner.training.settings import TrackingSettings
@@ -40,7 +42,7 @@ class TrackedRun:
         if self._reachable:  # else `finish` tries once more, and sends what was missed
             self.start()
 
-    def finish(self, head_folder: Path) -> str | None:
+    def finish(self, head_folder: Location) -> str | None:
         """Log the rest and register the head. Returns its `models:/` URI, or None if MLflow failed."""
         with self._tolerating():
             self._catch_up()
@@ -76,7 +78,8 @@ class TrackedRun:
         name = self._settings.experiment
         if not self._client.get_experiment_by_name(name):
             # MLflow's own default is ./mlruns, wherever the job happens to run.
-            artifacts = (home() / "artifacts").as_uri() if tracking_uri(self._settings.uri) == default_uri() else None
+            beside = (home() / "artifacts").as_uri() if tracking_uri(self._settings.uri) == default_uri() else None
+            artifacts = self._settings.artifacts or beside
             try:
                 # The tag opens the UI on training runs rather than on traces.
                 self._client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
@@ -91,14 +94,15 @@ class TrackedRun:
         now = int(time.time() * 1000)
         self._client.log_batch(self._run_id, [Metric(name, value, now, step) for name, value in metrics.items()])
 
-    def _register(self, head_folder: Path) -> str:
+    def _register(self, head_folder: Location) -> str:
         import mlflow
 
-        with mlflow.start_run(self._run_id):
+        with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(self._run_id):
+            SavedHead.load(head_folder).save(Path(scratch, "head"))  # MLflow takes local files only
             model = mlflow.pyfunc.log_model(
                 name="head",
                 loader_module="raypruner.tracking.pyfunc",
-                data_path=str(head_folder),
+                data_path=f"{scratch}/head",
                 pip_requirements=[f"raypruner=={__version__}"],
             )
             name = self._settings.model_name
@@ -110,7 +114,7 @@ class TrackedRun:
         return f"models:/{name}/{version.version}"
 
 
-def register_saved_run(run_folder: Path, settings: TrackingSettings) -> str:
+def register_saved_run(run_folder: Location, settings: TrackingSettings) -> str:
     try:
         record = RunRecord.model_validate_json((run_folder / "run.json").read_bytes())
     except (OSError, ValueError) as error:

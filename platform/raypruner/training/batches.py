@@ -13,6 +13,7 @@ from raypruner.prefetch import map_ahead
 from raypruner.pruning.head import length_bucket
 
 _GPU_CACHE_SHARE = 0.6
+_REMOTE_CPU_CACHE_BYTES = 2 * 2**30
 _READING_THREADS = {"cuda": 4, "cpu": 1}
 
 
@@ -39,9 +40,12 @@ class BatchLoader:
     def __init__(self, store: FeatureStore, device: torch.device, cache_gb: float | None) -> None:
         self._store, self._device = store, device
         self._cache: dict[str, tuple[Tensor, Tensor]] = {}
-        # On a CPU the operating system's file cache already does this job, and gives memory back.
-        automatic = _GPU_CACHE_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
-        self._cache_room = automatic if cache_gb is None else cache_gb * 2**30
+        if cache_gb is not None:
+            self._cache_room = cache_gb * 2**30
+        elif device.type == "cuda":
+            self._cache_room = _GPU_CACHE_SHARE * torch.cuda.mem_get_info(device)[0]
+        else:  # for a local store the operating system's file cache does this job, and gives memory back
+            self._cache_room = 0 if store.is_local else _REMOTE_CPU_CACHE_BYTES
 
     def batches(self, groups: Sequence[Sequence[Sample]]) -> Iterator[Batch | None]:
         """One batch for each group, and None for an empty one."""

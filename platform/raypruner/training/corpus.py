@@ -37,6 +37,9 @@ class Corpus:
     fingerprint: str
     shards: ShardWriter
 
+    def sizes(self) -> dict[str, int]:
+        return {"train_steps": self.held_out.count(False), "val_steps": self.held_out.count(True)}
+
 
 def read_corpus(data: str, val: str | None, split: SplitSettings) -> Corpus:
     shards = ShardWriter()

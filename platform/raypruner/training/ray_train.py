@@ -1,31 +1,32 @@
 """Running the training loop on Ray Train workers."""
 
+import contextlib
 import hashlib
 import io
 import json
 import logging
+import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
-from raypruner.cluster.process_group import join_group
+from raypruner.cluster.process_group import Rendezvous
 from raypruner.cluster.resources import Placement
-from raypruner.errors import UserError
+from raypruner.errors import UserError, redact
 from raypruner.features.store import FeatureStore
 from raypruner.pruning.head import HeadConfig
 from raypruner.pruning.saved_head import SavedHead
-from raypruner.storage import write_bytes
+from raypruner.storage import Location, read_if_present, write_bytes
 from raypruner.training.batches import Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.loop import Trainer
@@ -43,24 +44,29 @@ class TrainingTask:
     head: HeadConfig
     config: TrainConfig
     placement: Placement
-    run_folder: Path
-    checkpoint_folder: Path
+    run_folder: Location
+    checkpoint_folder: Location
 
-    def checkpoint(self) -> Path:
+    def checkpoint(self) -> Location:
         """Named by all that decides the result, so that a restarted worker and a resubmitted job both find it."""
         digest = hashlib.sha256(repr((self.head, self.config, len(self.train))).encode())
         for sample in (*self.train, *self.validation):
             digest.update(sample.key.encode() + sample.labels.tobytes())
         return self.checkpoint_folder / f"{digest.hexdigest()[:32]}.pt"
 
-    def progress(self) -> Path:
+    def progress(self) -> Location:
         return self.run_folder / "progress.json"
+
+    def failure(self) -> Location:
+        return self.run_folder / "failure.txt"
 
 
 def train(task: TrainingTask, on_epoch: Callable[[dict[str, float]], None]) -> list[dict[str, float]]:
     """Train, save the best head in `run_folder/head`, and return every epoch's metrics."""
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     placement = task.placement
+    # Ray Train gets no checkpoints to store, so its folder need not be shared: see `TrainingTask.checkpoint`.
+    scratch = tempfile.TemporaryDirectory()
     trainer = TorchTrainer(
         _work,
         train_loop_config={"task": ray.put(task)},
@@ -69,33 +75,39 @@ def train(task: TrainingTask, on_epoch: Callable[[dict[str, float]], None]) -> l
             num_workers=placement.workers, use_gpu=bool(placement.gpus), resources_per_worker={"CPU": placement.cpus}
         ),
         run_config=RunConfig(
-            name="ray-train", storage_path=str(task.run_folder), failure_config=FailureConfig(max_failures=_RESTARTS)
+            name="ray-train", storage_path=scratch.name, failure_config=FailureConfig(max_failures=_RESTARTS)
         ),
     )
-    progress: dict[str, Any] = {"history": []}
+    history: list[dict[str, float]] = []
     finished = threading.Event()
 
+    def look() -> None:
+        progress = json.loads(read_if_present(task.progress()) or "{}")
+        for metrics in progress.get("history", [])[len(history) :]:
+            history.append(metrics)
+            on_epoch(metrics)
+
     def follow() -> None:
-        last_look = False
-        while not last_look:
-            last_look = finished.wait(1)
-            if task.progress().exists():
-                seen = len(progress["history"])
-                progress.update(json.loads(task.progress().read_bytes()))
-                for metrics in progress["history"][seen:]:
-                    on_epoch(metrics)
+        while not finished.wait(1):
+            with contextlib.suppress(OSError):  # the next look will do
+                look()
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
     try:
-        trainer.fit()
+        with scratch:
+            trainer.fit()
+    except TrainingFailedError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise UserError(f"training failed {_RESTARTS + 1} times; a resubmit resumes it: {redact(cause)}") from None
     finally:
         finished.set()
         follower.join()
-    if "error" in progress:
-        raise UserError(progress["error"])
+    if failure := read_if_present(task.failure()):
+        raise UserError(failure.decode())
+    look()
     task.checkpoint().unlink(missing_ok=True)
-    return progress["history"]
+    return history
 
 
 class _DevicesOnly(Backend):
@@ -103,7 +115,7 @@ class _DevicesOnly(Backend):
 
 
 class _NoRendezvous(TorchConfig):
-    """The workers form their own group: see `join_group`."""
+    """The workers form their own group: see `Rendezvous`."""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -115,11 +127,13 @@ def _work(arguments: dict[str, Any]) -> None:
     task.placement.use_threads()
     rank, device = ray.train.get_context().get_world_rank(), ray.train.torch.get_device()
     if task.placement.workers > 1:
-        join_group(rank, task.placement.workers, device, broadcast_from_rank_zero)
+        rendezvous = Rendezvous()
+        address = broadcast_from_rank_zero(rendezvous.listen() if rank == 0 else None)
+        rendezvous.join(rank, task.placement.workers, device, address)
     try:
         _fit(task, device, leads=rank == 0)
     except UserError as error:  # not raised, since a restart would only meet it again
-        write_bytes(task.progress(), json.dumps({"error": str(error)}).encode())
+        write_bytes(task.failure(), str(error).encode())
     if dist.is_initialized():
         dist.destroy_process_group()
 
@@ -128,7 +142,7 @@ def _fit(task: TrainingTask, device: torch.device, leads: bool) -> None:
     trainer = Trainer(task.store, task.train, task.head, task.config, device)
     checkpoint = task.checkpoint()
     # One rank reads it for all, since a twin job may replace it at any moment.
-    saved = [checkpoint.read_bytes() if leads and checkpoint.exists() else None]
+    saved = [read_if_present(checkpoint) if leads else None]
     if dist.is_initialized():
         dist.broadcast_object_list(saved)
     if saved[0]:

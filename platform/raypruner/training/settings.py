@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from raypruner.backbone.config import BackboneConfig, ContextConfig
+from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingConfig
 from raypruner.config import Settings
 from raypruner.pruning.head import HeadConfig
 from raypruner.training.config import TrainConfig
@@ -16,11 +16,6 @@ class SplitSettings(Settings):
     seed: int = 0
 
 
-class PrefillSettings(Settings):
-    shard_steps: int = Field(default=32, ge=1)
-    pass_tokens: int | None = Field(default=None, ge=1)
-
-
 class ResourceSettings(Settings):
     prefill_workers: int | None = Field(default=None, ge=1)
     prefill_cpus: float = Field(default=1, gt=0)
@@ -28,12 +23,14 @@ class ResourceSettings(Settings):
     train_workers: int = Field(default=1, ge=1)
     train_cpus: float = Field(default=1, gt=0)
     train_gpus: int | None = Field(default=None, ge=0, le=1)
+    gpu_memory_gb: float = Field(default=80, gt=0)
     wait_s: float = Field(default=0, ge=0)
 
 
 class TrackingSettings(Settings):
     uri: str | None = None
     experiment: str = Field(default="raypruner", min_length=1)
+    artifacts: str | None = None
     run_name: str | None = None
     model_name: str = Field(default="raypruner", pattern=r"^[\w.-]+$")
 
@@ -42,11 +39,17 @@ class JobSettings(Settings):
     data: str | None = None
     val: str | None = None
     storage: str | None = None
+    s3_endpoint: str | None = None
+    shard_steps: int = Field(default=32, ge=1)
     split: SplitSettings = SplitSettings()
     backbone: BackboneConfig = BackboneConfig()
     context: ContextConfig = ContextConfig()
-    prefill: PrefillSettings = PrefillSettings()
+    sharding: ShardingConfig = ShardingConfig()
     head: HeadConfig = HeadConfig()
     train: TrainConfig = TrainConfig()
     resources: ResourceSettings = ResourceSettings()
     mlflow: TrackingSettings = TrackingSettings()
+
+    def shard_size(self, steps: int, workers: int) -> int:
+        """`shard_steps` for each rank, but a few shards for each worker, to even out loads and show progress."""
+        return max(1, min(self.shard_steps * self.sharding.ranks, steps // (4 * workers)))

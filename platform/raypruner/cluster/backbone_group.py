@@ -1,0 +1,130 @@
+"""One backbone replica as a Ray placement group of ranks. Ray Data's actors and Serve's replicas both use it."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import get_current_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from torch import Tensor
+
+from raypruner.backbone.config import BackboneConfig, ShardingConfig
+from raypruner.backbone.loading import load_model
+from raypruner.backbone.prefill import Backbone, FeatureSource
+from raypruner.backbone.prompts import Prompt
+from raypruner.backbone.tree import deal
+from raypruner.cluster.process_group import Address, Rendezvous
+from raypruner.cluster.resources import Placement
+from raypruner.errors import UserError, summary
+from raypruner.hardware import default_device
+
+logger = logging.getLogger(__name__)
+_ATTEMPTS = 3
+
+
+def start_backbone(backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement) -> FeatureSource:
+    """In this process, or on the ranks of this process's placement group."""
+    if sharding.ranks == 1:
+        return Backbone(load_model(backbone, default_device()), sharding.pass_tokens)
+    return BackboneGroup(backbone, sharding, placement)
+
+
+@ray.remote
+class BackboneRank:
+    def __init__(self, placement: Placement) -> None:
+        placement.use_threads()
+        self._rendezvous = Rendezvous()
+
+    def listen(self) -> Address:
+        return self._rendezvous.listen()
+
+    def load(self, backbone: BackboneConfig, sharding: ShardingConfig, rank: int, address: Address) -> int:
+        from raypruner.backbone.sharding import ShardedBackbone, load_shard
+
+        device = default_device()
+        self._rendezvous.join(rank, sharding.ranks, device, address)
+        self._backbone = ShardedBackbone(load_shard(backbone, sharding, device), sharding.pass_tokens)
+        return self._backbone.rank_weight_bytes
+
+    def features(self, prompts: list[Prompt], seconds: float | None) -> tuple[dict[int, Any] | None, int]:
+        """None in place of the features once the time is up. As arrays, which Ray passes without copying."""
+        before = self._backbone.forwarded_tokens
+        try:
+            found = self._backbone.features(prompts, None if seconds is None else time.monotonic() + seconds)
+            arrays = {index: hidden.view(torch.int16).cpu().numpy() for index, hidden in found}
+        except TimeoutError:
+            arrays = None
+        return arrays, self._backbone.forwarded_tokens - before
+
+
+class BackboneGroup:
+    """Runs in the first bundle of a placement group, and puts a rank in each of the others."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement) -> None:
+        self._backbone, self._sharding, self._placement = backbone, sharding, placement
+        # Looked up now: Ray tells only the actor's own thread.
+        self._bundles: Any = get_current_placement_group()
+        self._ranks: list[Any] = []
+        self.forwarded_tokens = self.rank_weight_bytes = 0
+        self.features([])
+
+    def features(self, prompts: Sequence[Prompt], deadline: float | None = None) -> Iterator[tuple[int, Tensor]]:
+        hands = deal([prompt.tokens() for prompt in prompts], self._sharding.ranks)
+        results = self._with_restarts([[prompts[index] for index in hand] for hand in hands], deadline)
+        self.forwarded_tokens += sum(forwarded for _, forwarded in results)
+        if any(arrays is None for arrays, _ in results):
+            raise TimeoutError
+        return (
+            (hand[place], torch.tensor(array).view(torch.bfloat16))
+            for hand, (arrays, _) in zip(hands, results, strict=True)
+            for place, array in arrays.items()
+        )
+
+    def _with_restarts(self, hands: list[list[Prompt]], deadline: float | None) -> list[Any]:
+        for _ in range(_ATTEMPTS):
+            try:
+                self._start_if_down()
+                seconds = None if deadline is None else deadline - time.monotonic()
+                return _gather(
+                    [rank.features.remote(hand, seconds) for rank, hand in zip(self._ranks, hands, strict=True)]
+                )
+            except RayError as error:
+                # The others would wait for the failed rank in their next collective.
+                for rank in self._ranks:
+                    ray.kill(rank)
+                self._ranks = []
+                failure = error.cause if isinstance(error, RayTaskError) else error
+                if isinstance(failure, UserError):
+                    raise failure from None
+                logger.warning("a rank failed, so its group starts again: %s", summary(failure))
+        raise UserError(f"the backbone's ranks failed {_ATTEMPTS} times in a row: {summary(failure)}")
+
+    def _start_if_down(self) -> None:
+        if self._ranks:
+            return
+        for number in range(self._sharding.ranks):
+            strategy = PlacementGroupSchedulingStrategy(self._bundles, placement_group_bundle_index=1 + number)
+            options = {
+                "num_cpus": self._placement.cpus,
+                "num_gpus": self._placement.gpus,
+                "scheduling_strategy": strategy,
+            }
+            self._ranks.append(BackboneRank.options(**options).remote(self._placement))  # type: ignore[attr-defined]
+        address = ray.get(self._ranks[0].listen.remote())
+        loads = [rank.load.remote(self._backbone, self._sharding, n, address) for n, rank in enumerate(self._ranks)]
+        self.rank_weight_bytes = max(_gather(loads))
+
+
+def _gather(calls: list[Any]) -> list[Any]:
+    """Fails as soon as any call does."""
+    pending = calls
+    while pending:
+        done, pending = ray.wait(pending)
+        ray.get(done)
+    return ray.get(calls)

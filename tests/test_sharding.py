@@ -1,0 +1,138 @@
+"""Backbones loaded in parts: DeepSpeed ranks, and FP8 checkpoints."""
+
+import json
+import time
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from benchmarks.ranks import on_ranks
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raypruner.backbone.config import BackboneConfig, ShardingConfig
+from raypruner.backbone.loading import load_model
+from raypruner.backbone.sharding import ShardedBackbone, load_shard
+from raypruner.backbone.tree import deal, distinct_tokens
+from raypruner.errors import UserError
+from tiny import branching_prompts, plain_pass, tiny_model
+
+CPU = torch.device("cpu")
+CASES = [
+    ("qwen3_next", "parallel", None),
+    ("qwen3_next", "zero3", None),
+    ("mimo_v2_flash", "parallel", None),
+    ("mimo_v2_flash", "zero3", 3),
+    ("granitemoe", "parallel", 2),
+    ("gemma2", "parallel", None),
+]
+
+
+def run_cases(rank, folders):
+    results = {}
+    for model_type, experts, layer in CASES:
+        config = BackboneConfig(folders[model_type], layer=layer, precision="float32")
+        backbone = ShardedBackbone(load_shard(config, ShardingConfig(2, experts), CPU), pass_tokens=37)
+        # Rank 0 has many passes to make. Rank 1 has one, then none, then runs out of time.
+        prompts = branching_prompts()[1:] if rank == 0 else branching_prompts()[:1]
+        states = dict(backbone.hidden_states(prompts, [0] * len(prompts)))
+        forwarded = backbone.forwarded_tokens
+        list(backbone.hidden_states(prompts[: 1 - rank], [0]))
+        try:
+            late = list(backbone.hidden_states(prompts[:1], [0], time.monotonic() + (-1 if rank else 99)))
+        except TimeoutError:
+            late = None
+        held = sum(getattr(p, "ds_tensor", p).nbytes + p.nbytes for p in backbone.model.parameters())
+        held += sum(buffer.untyped_storage().nbytes() for buffer in backbone.model.buffers())
+        results[model_type, experts, layer] = prompts, states, forwarded, late, held
+    return results
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    models = {model_type: tiny_model(model_type) for model_type, _, _ in CASES}
+    folders = {model_type: str(tmp_path_factory.mktemp(model_type)) for model_type in models}
+    for model_type, model in models.items():
+        model.save_pretrained(folders[model_type], max_shard_size="200KB")
+    return models, folders, on_ranks(run_cases, 2, folders)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_two_ranks_with_uneven_work_match_the_whole_model_on_half_its_weights(two_ranks, case):
+    models, folders, ranks = two_ranks
+    model_type, _, layer = case
+    whole = load_model(BackboneConfig(folders[model_type], layer=layer, precision="float32"), CPU)
+    for rank, results in enumerate(ranks):
+        prompts, states, forwarded, late, held = results[case]
+        expected = {index: plain_pass(models[model_type], prompt, layer or -1) for index, prompt in enumerate(prompts)}
+        torch.testing.assert_close(states, expected, atol=1e-4, rtol=0)
+        assert forwarded == (sum(map(len, prompts)) if model_type == "gemma2" else distinct_tokens(prompts))
+        assert (late is None) == (rank == 1)
+        assert 0.49 < held / sum(weight.nbytes for weight in whole.parameters()) < 0.52
+
+
+@given(st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=9), max_size=12), st.integers(1, 5))
+def test_each_prompt_is_dealt_once(token_lists, count):
+    hands = deal([np.array(tokens, np.int32) for tokens in token_lists], count)
+    assert len(hands) == count
+    assert sorted(index for hand in hands for index in hand) == list(range(len(token_lists)))
+
+
+def test_dealing_keeps_runs_together():
+    prompts = [np.full(length, run, np.int32) for length in (10, 20, 30) for run in (1, 2)]
+    assert deal(prompts, 2) == [[0, 2, 4], [1, 3, 5]]
+
+
+def quantize(weight, block=16):
+    """FP8 values, a scale for each block, and what they stand for."""
+    values, restored = torch.empty_like(weight, dtype=torch.float8_e4m3fn), torch.empty_like(weight)
+    scales = torch.empty(-(-len(weight) // block), -(-weight.shape[1] // block))
+    for row, column in np.ndindex(*scales.shape):
+        part = slice(row * block, (row + 1) * block), slice(column * block, (column + 1) * block)
+        scales[row, column] = weight[part].abs().max() / 448 * (1 + row % 3)  # unlike its neighbours'
+        values[part] = (weight[part] / scales[row, column]).to(values.dtype)
+        restored[part] = values[part].float() * scales[row, column]
+    return values, scales, restored
+
+
+@pytest.fixture
+def fp8_mimo(tmp_path):
+    """An FP8 checkpoint laid out like MiMo's (keys of 1.5 blocks, values of 1), and its twin in float32."""
+    for name in ("fp8", "twin"):
+        tiny_model("mimo_v2_flash").save_pretrained(tmp_path / name)
+    twin = safetensors.torch.load((tmp_path / "twin/model.safetensors").read_bytes())
+    narrow = dict(twin)
+    for key in [key for key in twin if key.endswith("_proj.weight") and "o_proj" not in key]:
+        narrow[key], narrow[f"{key}_scale_inv"], restored = quantize(twin[key])
+        twin[key] = restored
+    for layer in (0, 2):  # full attention: each of the 2 heads has its keys and values quantized as one matrix
+        keys, values = (f"layers.{layer}.self_attn.{name}_proj.weight" for name in "kv")
+        heads = [quantize(torch.cat(pair)) for pair in zip(twin[keys].chunk(2), twin[values].chunk(2), strict=True)]
+        for key, rows, blocks in ((keys, slice(24), slice(2)), (values, slice(24, None), slice(2, None))):
+            narrow[key] = torch.cat([head[0][rows] for head in heads])
+            narrow[f"{key}_scale_inv"] = torch.cat([head[1][blocks] for head in heads])
+            twin[key] = torch.cat([head[2][rows] for head in heads])
+    for name, weights in (("fp8", narrow), ("twin", twin)):
+        safetensors.torch.save_file(weights, tmp_path / name / "model.safetensors", {"format": "pt"})
+    config = json.loads((tmp_path / "fp8/config.json").read_text())
+    config["quantization_config"] = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [16, 16]}
+    (tmp_path / "fp8/config.json").write_text(json.dumps(config))
+    return tmp_path
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_fp8_checkpoint_loads_as_the_weights_it_stands_for(fp8_mimo, precision):
+    ours, twin = (
+        load_model(BackboneConfig(str(fp8_mimo / name), precision=precision), CPU) for name in ("fp8", "twin")
+    )
+    torch.testing.assert_close(ours.state_dict(), twin.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(plain_pass(ours, range(40)), plain_pass(twin, range(40)))
+
+
+def test_fp8_scales_of_another_shape_are_an_error(fp8_mimo):
+    config = fp8_mimo / "fp8/config.json"
+    config.write_text(config.read_text().replace("[16, 16]", "[16, 32]"))
+    with pytest.raises(UserError, match="the FP8 scales of"):
+        load_model(BackboneConfig(str(fp8_mimo / "fp8")), CPU)
