@@ -13,7 +13,7 @@ from raypruner.backbone.fast_paths import PACKED_MODEL_TYPES
 from raypruner.backbone.prefill import Backbone
 from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.tree import plan_passes
-from tiny import branching_prompts, plain_pass, tiny_model
+from tiny import assert_as_close_as_stock_bfloat16, branching_prompts, plain_pass, tiny_model
 
 
 def distinct_prefixes(prompts):
@@ -45,14 +45,9 @@ def test_sliding_windows_hold_across_query_blocks():
 @pytest.mark.parametrize("model_type", ["granitemoe", "mimo_v2_flash", "qwen3_next"])
 def test_gpu_kernels_are_as_close_to_float32_as_the_stock_ones(model_type):
     exact, prompts = tiny_model(model_type, initializer_range=0.1), branching_prompts(scale=5)
-    expected = torch.cat([plain_pass(exact, prompt)[len(prompt) // 3 :] for prompt in prompts])
-    stock, ours = (copy.deepcopy(exact).to("cuda", torch.bfloat16) for _ in range(2))
-
-    def error(parts):  # the median, since rounding sends a few tokens to other experts
-        return ((torch.cat(parts).float().cpu() - expected).norm(dim=1) / expected.norm(dim=1)).median()
-
-    stock_error = error([plain_pass(stock, prompt)[len(prompt) // 3 :] for prompt in prompts])
-    assert error(states(Backbone(ours, 300), prompts)) < min(1.5 * stock_error, 0.1)
+    backbone = Backbone(copy.deepcopy(exact).to("cuda", torch.bfloat16), 300)
+    found = dict(backbone.hidden_states(prompts, [0] * len(prompts)))
+    assert_as_close_as_stock_bfloat16(torch.cat([found[index] for index in range(len(prompts))]), exact, prompts)
 
 
 @pytest.mark.parametrize(

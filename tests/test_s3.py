@@ -1,8 +1,10 @@
 """Corpora, features, checkpoints, heads and artifacts on a real S3 server."""
 
 import gzip
+import logging
 import os
 import secrets
+import sys
 
 import boto3
 import pyarrow
@@ -25,12 +27,13 @@ from raypruner.storage import home, locate
 from raypruner.tracking.registry import load_head
 from raypruner.training.corpus import read_corpus
 from raypruner.training.settings import SplitSettings
-from services import actors, mlflow_server, started, trained_head, wait_for
+from services import REPOSITORY, actors, mlflow_server, started, trained_head, wait_for
 from tiny import assert_stored_features_match
 
 
 @pytest.fixture(scope="module")
 def endpoint():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
     yield f"http://127.0.0.1:{port}"
@@ -89,15 +92,6 @@ def test_a_job_spans_two_nodes_that_share_only_s3_and_mlflow(
     with monkeypatch.context() as patch:
         patch.setenv("RAYPRUNER_HOME", str(homes[1]))
         node_environment = {**local_cluster_environment(), "AWS_ENDPOINT_URL": ""}
-    node = [
-        "ray",
-        "start",
-        "--block",
-        f"--address={address}",
-        "--node-ip-address=127.0.0.1",
-        f"--num-cpus={local_cpus()}",
-    ]
-    node += [f"--dashboard-agent-listen-port={free_port()}", "--min-worker-port=0", "--max-worker-port=0"]
     # Each process needs most of a node, so ranks and train workers lie on both.
     spread = [f"resources.{stage}_cpus={local_cpus() - 1}" for stage in ("prefill", "train")]
     spread += ["sharding.ranks=2", "resources.train_workers=2", "resources.wait_s=60"]
@@ -117,7 +111,7 @@ def test_a_job_spans_two_nodes_that_share_only_s3_and_mlflow(
         seen.update("checkpoint" for _ in (bucket / "store/checkpoints").rglob("*.pt"))
 
     with (
-        started(*node, **node_environment) as second_node,
+        started(sys.executable, REPOSITORY / "tests/second_node.py", address, **node_environment) as second_node,
         mlflow_server(free_port(), tmp_path, "--artifacts-destination", f"{bucket}artifacts") as uri,
         (tmp_path / "log").open("w") as log,
     ):

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from benchmarks.ranks import on_ranks
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.ranks import on_ranks
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
 from raypruner.backbone.loading import load_model
 from raypruner.backbone.sharding import ShardedBackbone, load_shard
 from raypruner.backbone.tree import deal, distinct_tokens
 from raypruner.errors import UserError
-from tiny import branching_prompts, plain_pass, tiny_model
+from tiny import assert_as_close_as_stock_bfloat16, branching_prompts, plain_pass, tiny_model
 
 CPU = torch.device("cpu")
 CASES = [
@@ -71,6 +71,24 @@ def test_two_ranks_with_uneven_work_match_the_whole_model_on_half_its_weights(tw
         assert forwarded == (sum(map(len, prompts)) if model_type == "gemma2" else distinct_tokens(prompts))
         assert (late is None) == (rank == 1)
         assert 0.49 < held / sum(weight.nbytes for weight in whole.parameters()) < 0.52
+
+
+def run_on_the_gpu(rank, folder):
+    model = load_shard(BackboneConfig(folder, precision="bfloat16"), ShardingConfig(), torch.device("cuda", 0))
+    prompts = branching_prompts(scale=5)[: 4 if rank else None]
+    states = dict(ShardedBackbone(model, pass_tokens=300).hidden_states(prompts, [0] * len(prompts)))
+    return prompts, torch.cat([states[index] for index in range(len(prompts))]).cpu()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("model_type", "count", "backend"), [("qwen3_next", 2, "gloo"), ("mimo_v2_flash", 1, "nccl")])
+def test_ranks_on_a_gpu_are_as_close_to_float32_as_the_stock_model(tmp_path, model_type, count, backend):
+    """NCCL allows one rank a GPU, so two that share it talk over gloo."""
+    exact = tiny_model(model_type, initializer_range=0.05)
+    exact.save_pretrained(tmp_path)
+    for prompts, states in on_ranks(run_on_the_gpu, count, str(tmp_path), backend=backend):
+        assert_as_close_as_stock_bfloat16(states, exact, prompts)
 
 
 @given(st.lists(st.lists(st.integers(1, 2), min_size=1, max_size=9), max_size=12), st.integers(1, 5))

@@ -1,5 +1,7 @@
 """Tiny random backbones. They prove mechanics, never quality."""
 
+import copy
+
 import numpy as np
 import torch
 from transformers import AutoConfig, AutoModel
@@ -107,3 +109,13 @@ def assert_stored_features_match(store, backbone, steps):
         assert (stored.hidden <= (expected + 1e-4).bfloat16()).all()
         assert stored.token_lines.tolist() == prompt.token_lines.tolist()
     return model
+
+
+def assert_as_close_as_stock_bfloat16(states, exact, prompts):
+    expected = torch.cat([plain_pass(exact, prompt) for prompt in prompts])
+    stock = copy.deepcopy(exact).to("cuda", torch.bfloat16)
+
+    def error(found):  # the median, since rounding sends a few tokens to other experts
+        return ((found.float().cpu() - expected).norm(dim=1) / expected.norm(dim=1)).median()
+
+    assert error(states) < min(1.5 * error(torch.cat([plain_pass(stock, prompt) for prompt in prompts])), 0.1)

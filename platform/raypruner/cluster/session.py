@@ -33,8 +33,8 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False  # for callers that imported Ray before LOOPBACK was set
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
     if address:
-        # Another cluster may lack the package, or hold another version of it.
-        code = None if is_local else {"py_modules": [str(Path(raypruner.__file__).parent)]}
+        # The cluster may lack the package, or hold another version of it.
+        code = {"py_modules": [str(Path(raypruner.__file__).parent)]}
         try:
             ray.init(address, runtime_env=code, **options)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:

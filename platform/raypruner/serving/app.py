@@ -24,6 +24,21 @@ api = FastAPI(title="raypruner", openapi_url=None)
 logger = logging.getLogger("ray.serve")
 
 
+async def _read_request(http: Request, limit: int) -> PruneRequest:
+    body = bytearray()
+    async for chunk in http.stream():
+        body += chunk
+        if len(body) > limit:
+            raise HTTPException(413, f"the body is over {limit} bytes")
+    try:
+        return PruneRequest.model_validate(json.loads(body))
+    except ValidationError as error:
+        raise HTTPException(422, first_problem(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(422, f"the body is not JSON: {summary(error)}") from None
+
+
+# serve.ingress pickles the routes at once, so all that they call must be defined above.
 @serve.deployment(max_ongoing_requests=32, max_queued_requests=256, max_constructor_retry_count=1)
 @serve.ingress(api)
 class Endpoint:
@@ -60,20 +75,6 @@ class Endpoint:
         answer = await asyncio.to_thread(describe, self._pruner, step.output, pruned, seconds, error)
         # json.dumps escapes lone surrogates, on which FastAPI's own response fails.
         return Response(json.dumps(answer), media_type="application/json")
-
-
-async def _read_request(http: Request, limit: int) -> PruneRequest:
-    body = bytearray()
-    async for chunk in http.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, f"the body is over {limit} bytes")
-    try:
-        return PruneRequest.model_validate(json.loads(body))
-    except ValidationError as error:
-        raise HTTPException(422, first_problem(error)) from None
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(422, f"the body is not JSON: {summary(error)}") from None
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:

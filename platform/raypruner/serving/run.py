@@ -1,5 +1,6 @@
 """`raypruner serve`: host the app until interrupted."""
 
+import logging
 import signal
 
 from raypruner.cluster.processes import require_free_port
@@ -20,8 +21,10 @@ def serve_until_interrupted(settings: ServeSettings, port: int) -> None:
 
         from raypruner.serving.app import application
 
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for ending in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
+            signal.signal(ending, signal.default_int_handler)
         app = application(head, settings)
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         quiet = {"log_level": "WARNING", "enable_access_log": False}
         serve.start(http_options={"host": "127.0.0.1", "port": port}, logging_config=quiet)
         try:

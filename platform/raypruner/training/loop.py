@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class Trainer:
         self._gradients = torch.zeros(sum(p.numel() for p in parameters), device=device)
         for parameter, part in zip(parameters, self._gradients.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = part.view_as(parameter)
-        self._backward = GraphedBackward(self._plain_backward) if device.type == "cuda" else self._plain_backward
+        self._graphs = GraphedBackward() if device.type == "cuda" else None
 
         self.history: list[dict[str, float]] = []
         self.best_weights: dict[str, Tensor] = {}
@@ -81,7 +82,8 @@ class Trainer:
             if batch is None:
                 self._gradients.zero_()
             else:
-                totals[0] += self._backward(batch, len(batch.lengths))
+                backward = partial(self._graphs, self._backward) if self._graphs else self._backward
+                totals[0] += backward(batch, len(batch.lengths))
                 tokens += len(batch.hidden)
             self._sum_over_ranks(self._gradients).div_(len(steps[number]))
             self._gradients.mul_((config.gradient_clip / (self._gradients.norm() + 1e-6)).clamp(max=1))
@@ -135,7 +137,7 @@ class Trainer:
         size = self._config.batch_size
         return [samples[start : start + size] for start in range(0, len(samples), size)]
 
-    def _plain_backward(self, batch: Batch, samples: int) -> Tensor:
+    def _backward(self, batch: Batch, samples: int) -> Tensor:
         self._gradients.zero_()
         loss = self._losses(self._logits(batch), batch)[:samples].sum()
         loss.backward()
