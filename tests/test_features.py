@@ -53,7 +53,7 @@ def test_nothing_is_computed_twice(backbone, prompts, tmp_path):
 
 
 def test_the_key_follows_all_that_decides_the_features(backbone, prompts):
-    changes = [{}, {"revision": "other"}, {"layer": 2}, {"precision": "bfloat16"}]
+    changes = [{}, {"revision": "other"}, {"layer": 2}, {"precision": "bfloat16"}, {"trust_remote_code": True}]
     keys = [feature_key(replace(backbone, **change), prompts.build(step())) for change in changes]
     keys += [feature_key(backbone, prompts.build(other)) for other in (step("x"), step(task="y"), step(command="z"))]
     for context in (ContextConfig(thought=True), ContextConfig(mode="short"), ContextConfig(max_tokens=256)):

@@ -10,9 +10,11 @@ import pytest
 import torch
 
 from examples import corpus, record, run_records, write_jsonl
+from raypruner.backbone.prompts import PromptBuilder
 from raypruner.cluster import local
 from raypruner.cluster.processes import free_port
 from raypruner.evaluation.metrics import line_metrics
+from raypruner.features.store import FeatureStore, feature_key
 from raypruner.logs.step import Step
 from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.saved_head import SavedHead
@@ -146,6 +148,24 @@ def test_workers_of_another_cluster_run_the_uploaded_code(cluster, settings, tmp
     printed = run("ray", "job", "submit", "--working-dir", ".", "--", "jobs/train.py", *settings, cwd=tmp_path)
     assert len(list((home() / "features" / "v99").rglob("*.safetensors"))) == 23
     assert trained_head(printed).is_relative_to(home())
+
+
+def test_a_damaged_feature_file_stops_all_train_workers_with_one_line(first_head, settings, tmp_path):
+    features = shutil.copytree(home() / "features", tmp_path / "features")
+    saved = SavedHead.load(first_head)
+    builder = PromptBuilder.load(saved.backbone, saved.context)
+    path = FeatureStore(features).path(feature_key(saved.backbone, builder.build(Step.from_dict(corpus()[5]))))
+    path.write_bytes(path.read_bytes()[:-1])
+    printed = run("raypruner", "train", *settings, f"storage={tmp_path}", "resources.train_workers=2", succeeds=False)
+    assert printed.splitlines()[-1] == f"error: {path}: unreadable (the file is cut short); delete it and run again"
+
+
+def test_the_ui_shows_the_local_runs(first_head):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with started("raypruner", "ui", "--port", port) as process:
+        wait_until_healthy(process, url)
+        assert connect(url).get_experiment_by_name("raypruner")
+        assert hosts_in_use(process) == {"127.0.0.1"}
 
 
 def test_serve_run_hosts_the_newest_head_from_the_config(first_head, tmp_path):

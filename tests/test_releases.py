@@ -155,6 +155,7 @@ def test_a_dry_run_predicts_the_work_and_the_bytes(backbone, tmp_path):
     assert "18 (0 already stored)" in printed
     assert f"{done.prompt_tokens:,}, of which {done.forwarded_tokens:,} to forward" in printed
     assert f"{features.hidden.nbytes + features.token_lines.nbytes:,} (" in printed
+    write_jsonl(tmp_path / "steps.jsonl", [{**item, "kept_frags": [1]} for item in corpus()])
     assert "18 (18 already stored)" in dry_run(settings)
 
 

@@ -1,6 +1,5 @@
 """The `raypruner` command. Each subcommand imports what it needs, so that help is instant."""
 
-import os
 import sys
 from typing import Annotated
 
@@ -126,16 +125,9 @@ def down() -> None:
 @app.command()
 def ui(port: int = 5000) -> None:
     """Open the MLflow UI on the local store."""
-    from raypruner.cluster.processes import require_free_port
-    from raypruner.tracking.connection import connect, default_uri
+    from raypruner.tracking.ui import open_until_interrupted
 
-    require_free_port(port, "--port")
-    connect(default_uri())
-    say(f"MLflow: http://127.0.0.1:{port}")
-    options = ["--backend-store-uri", default_uri(), "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    # Its job runner is for GenAI features, and would start a dozen processes.
-    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
+    open_until_interrupted(port)
 
 
 def _as_overrides(**options: object) -> list[str]:

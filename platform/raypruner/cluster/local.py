@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import time
 from dataclasses import asdict, dataclass
@@ -12,7 +11,7 @@ import psutil
 from filelock import FileLock
 
 from raypruner.cluster.environment import RAY_COMMAND, local_cluster_environment, local_cpus
-from raypruner.cluster.processes import free_port, require_free_port, stop_tree
+from raypruner.cluster.processes import free_port, listens, require_free_port, stop_tree
 from raypruner.errors import UserError
 from raypruner.storage import home, write_bytes
 
@@ -76,7 +75,7 @@ def up(port: int, dashboard_port: int) -> LocalCluster:
         cluster = LocalCluster(head.pid, started, f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard_port}")
         write_bytes(_state_file(), json.dumps(asdict(cluster)).encode())
         deadline = time.monotonic() + _START_TIMEOUT_S
-        while not ("Ray runtime started" in log.read_text() and _listens(agent_port)):
+        while not ("Ray runtime started" in log.read_text() and listens(agent_port)):
             if head.poll() is not None or time.monotonic() > deadline:
                 down()
                 raise UserError(f"Ray did not start; see {log}")
@@ -100,8 +99,3 @@ def down() -> bool:
 
 def _state_file() -> Path:
     return home() / "cluster.json"
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

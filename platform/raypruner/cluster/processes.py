@@ -21,6 +21,11 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def stop_tree(root: psutil.Process, grace_s: float = 3) -> None:
     """End a process and its descendants, by id. `ray stop` would end every Ray process on the machine."""
     with contextlib.suppress(psutil.NoSuchProcess):

@@ -23,6 +23,9 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
     if is_local:
         os.environ.update(LOOPBACK)
 
+    # Ray Data's own actors set off a false alarm in the core, which would print it among our progress.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+
     import ray
     from ray._private import ray_constants
 

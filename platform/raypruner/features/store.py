@@ -37,7 +37,8 @@ def feature_key(backbone: BackboneConfig, prompt: Prompt) -> str:
     """For a pinned backbone whose precision is settled. Token ids stand for the template, window and tokenizer."""
     chunks = prompt.chunks()
     sizes = [len(prompt.context), *map(len, chunks)]
-    digest = hashlib.sha256(json.dumps([backbone.revision, backbone.layer, backbone.precision, sizes]).encode())
+    code = ["remote code"] if backbone.trust_remote_code else []
+    digest = hashlib.sha256(json.dumps([backbone.revision, backbone.layer, backbone.precision, sizes, *code]).encode())
     for array in (prompt.context, prompt.output, prompt.token_lines):
         digest.update(np.asarray(array, "<i4").tobytes())
     return digest.hexdigest()[:40]

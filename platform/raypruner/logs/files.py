@@ -41,7 +41,7 @@ def read_records(location: str, schema: type[Record]) -> Iterator[tuple[str, Rec
 
 def _files(location: str) -> list[Location]:
     path = locate(location)
-    if path.is_file():
+    if path.is_file() or (isinstance(path, Path) and path.is_fifo()):
         return [path]
     if not path.is_dir():
         path = _hub_data_set(location)

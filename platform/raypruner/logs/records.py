@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, StrictInt, StrictStr, model_validator
 
 from raypruner.errors import require
-from raypruner.logs.step import Step
+from raypruner.logs.step import Call, Step
 from raypruner.pruning.lines import from_splitlines_numbers, split_lines
 
 LABELS_FORMAT_VERSION = 1
@@ -15,7 +15,7 @@ MAX_NESTING = 64
 
 
 def _shallow(value: Any) -> Any:
-    level = [value]
+    level = [Call.from_dict({"arguments": value}).arguments]
     for _ in range(MAX_NESTING):
         containers = (item for item in level if isinstance(item, dict | list))
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]

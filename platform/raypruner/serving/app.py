@@ -7,9 +7,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import ray
 from fastapi import FastAPI, HTTPException, Request, Response
 from pydantic import ValidationError
 from ray import serve
+from ray._common.network_utils import build_address
+from ray._common.tls_utils import add_port_to_grpc_server
+from ray.serve._private import replica
 
 from raypruner.cluster.backbone_group import start_backbone
 from raypruner.cluster.resources import Placement, place
@@ -38,12 +42,19 @@ async def _read_request(http: Request, limit: int) -> PruneRequest:
         raise HTTPException(422, f"the body is not JSON: {summary(error)}") from None
 
 
+def _listen_on_the_node_address() -> None:
+    """Once its constructor returns, a replica opens a gRPC port on every interface. Ray has no setting for it."""
+    address = build_address(ray.util.get_node_ip_address(), 0)
+    replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, address)
+
+
 # serve.ingress pickles the routes at once, so all that they call must be defined above.
 @serve.deployment(max_ongoing_requests=32, max_queued_requests=256, max_constructor_retry_count=1)
 @serve.ingress(api)
 class Endpoint:
     def __init__(self, head: SavedHead, settings: ServeSettings, placement: Placement) -> None:
         placement.use_threads()
+        _listen_on_the_node_address()
         head = head.on()  # this node's copy of the backbone may not be the driver's
         backbone = start_backbone(head.backbone, settings.sharding, placement)
         self._settings, self._pruner = settings, Pruner(head, backbone, settings.guards)

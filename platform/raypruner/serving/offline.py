@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from itertools import islice
+from pathlib import Path
 
 from raypruner.errors import UserError
 from raypruner.logs.files import MAX_RECORD_BYTES, read_records
@@ -19,8 +20,9 @@ _RECORDS_AT_ONCE = 16
 
 def prune_records(location: str, settings: PruneSettings) -> None:
     """Print one answer per record. `latency_ms` is the mean of the records scored together."""
-    for _ in read_records(location, PruneRequest):
-        pass  # a bad record should fail now, not after an hour of good ones
+    if not Path(location).is_fifo():  # a pipe can be read only once
+        for _ in read_records(location, PruneRequest):
+            pass  # a bad record should fail now, not after an hour of good ones
     pruner = Pruner.load(settings.saved_head(), settings.guards)
     records = read_records(location, PruneRequest)
     while group := list(islice(records, _RECORDS_AT_ONCE)):

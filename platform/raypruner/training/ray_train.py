@@ -124,6 +124,8 @@ class _NoRendezvous(TorchConfig):
 
 def _work(arguments: dict[str, Any]) -> None:
     task: TrainingTask = ray.get(arguments["task"])
+    if read_if_present(task.failure()):  # restarted after a fault that it would only meet again
+        return
     task.placement.use_threads()
     rank, device = ray.train.get_context().get_world_rank(), ray.train.torch.get_device()
     if task.placement.workers > 1:
@@ -132,8 +134,10 @@ def _work(arguments: dict[str, Any]) -> None:
         rendezvous.join(rank, task.placement.workers, device, address)
     try:
         _fit(task, device, leads=rank == 0)
-    except UserError as error:  # not raised, since a restart would only meet it again
+    except UserError as error:
         write_bytes(task.failure(), str(error).encode())
+        if task.placement.workers > 1:
+            raise  # so that Ray ends the others, which wait for this one
     if dist.is_initialized():
         dist.destroy_process_group()
 

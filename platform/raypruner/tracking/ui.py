@@ -1,0 +1,34 @@
+"""`raypruner ui`: MLflow's server on the local store."""
+
+import os
+import signal
+import sys
+import time
+import webbrowser
+
+import psutil
+
+from raypruner.cluster.processes import listens, require_free_port, stop_tree
+from raypruner.console import say
+from raypruner.errors import UserError
+from raypruner.tracking.connection import connect, default_uri
+
+
+def open_until_interrupted(port: int) -> None:
+    require_free_port(port, "--port")
+    connect(default_uri())
+    options = ["--backend-store-uri", default_uri(), "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    # Its job runner is for GenAI features, and would start a dozen processes.
+    environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server = psutil.Popen([sys.executable, "-m", "mlflow", "server", *options], env=environment)
+    try:
+        while server.poll() is None and not listens(port):
+            time.sleep(0.2)
+        say(f"MLflow: http://127.0.0.1:{port}")
+        if sys.stdout.isatty():
+            webbrowser.open(f"http://127.0.0.1:{port}")
+        if server.wait():
+            raise UserError("MLflow's server failed")
+    except KeyboardInterrupt:
+        stop_tree(server)
