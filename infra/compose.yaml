@@ -8,18 +8,18 @@ x-s3-keys: &s3-keys
 
 services:
   postgres:
-    image: postgres:17
+    image: postgres:18
     environment:
       POSTGRES_USER: mlflow
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a database password}
-    volumes: [postgres:/var/lib/postgresql/data]
+    volumes: [postgres:/var/lib/postgresql]
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=mlflow]
       interval: 2s
       retries: 30
 
   s3:
-    image: chrislusf/seaweedfs:4.00
+    image: chrislusf/seaweedfs:4.18
     command: [server, -s3, -dir=/data, -ip.bind=0.0.0.0, -volume.max=0, -master.volumeSizeLimitMB=1024]
     environment: *s3-keys
     ports: ["127.0.0.1:8333:8333"]

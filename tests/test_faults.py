@@ -112,14 +112,16 @@ def test_a_resubmit_resumes_after_the_driver_is_killed(cluster, backbone, tmp_pa
     assert not list(tmp_path.glob("checkpoints/*.pt"))
 
 
-def test_a_sharded_and_a_plain_job_fill_one_store_at_once(cluster, save_backbone, tmp_path):
+def test_two_groups_and_a_plain_job_fill_one_store_at_once(cluster, save_backbone, tmp_path):
     backbone = pin(BackboneConfig(str(save_backbone("mimo_v2_flash")), precision="float32"))
     command, logs = job(backbone, tmp_path, "train.epochs=2"), [tmp_path / "sharded.log", tmp_path / "plain.log"]
+    two_groups = ["sharding.ranks=2", "resources.prefill_workers=2", "resources.prefill_cpus=0.5"]
     with (
         logs[0].open("w") as first_log,
         logs[1].open("w") as second_log,
-        started(*command, "sharding.ranks=2", output=first_log) as first,
+        started(*command, *two_groups, output=first_log) as first,
     ):
+        wait_for(lambda: len(actors(cluster, "BackboneRank")) == 4)
         wait_for_more_features(tmp_path, {})
         with started(*command, output=second_log) as second:
             assert [first.wait(300), second.wait(300)] == [0, 0]

@@ -151,6 +151,17 @@ def test_an_output_longer_than_the_window_is_covered_by_chunks():
     assert set(prompt.token_lines) == set(range(500))
 
 
+def test_characters_that_the_vocabulary_lacks_shift_no_line():
+    assert tokenizer(SMOLLM).encode("\x04", add_special_tokens=False) == []
+    assert builder(SMOLLM).build(step("\x04")).token_lines.tolist() == [0]
+    prompt = builder(SMOLLM).build(step("\x04\x04\x04\x04\none\x04\x04\x04\x04\ntwo\n"))
+    assert [tokenizer(SMOLLM).decode(prompt.output[prompt.token_lines == n]) for n in range(3)] == [
+        "\n",
+        "one\n",
+        "two\n",
+    ]
+
+
 def test_a_history_that_the_template_refuses_names_the_record():
     with pytest.raises(UserError, match=r"^steps\.jsonl:7: .*user first"):
         builder("needs a user first").build(Step.from_dict(record(), "steps.jsonl:7"))

@@ -13,6 +13,8 @@ from raypruner.backbone.packing import Packing
 
 IMPLEMENTATION = "raypruner_packed"
 _MASKED_BLOCK = 512
+_Part = tuple[Tensor, Tensor]
+"""Attention over some of the keys, and the log of its softmax's denominator."""
 
 
 def packed_attention(
@@ -81,30 +83,52 @@ def _all_segments_at_once(
     return output
 
 
+def _without_masks(query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float) -> Tensor:
+    """The CPU kernel is slow with a mask or with few queries, so attend in parts that need neither, and blend.
+
+    The parts are a segment itself, the prefix that the whole pass shares, and what lies between them.
+    """
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> _Part:
+        output, log_sum = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+            *map(_heads_first, (q, k, v)), is_causal=causal, scale=scale
+        )
+        return output[0].transpose(0, 1), log_sum[0].T
+
+    shared, past = min(segment.start for segment in packing.segments), len(key) - len(query)
+    parts = []
+    for segment, own in packing.rows.items():
+        part = attend(query[own], key[past:][own], value[past:][own], causal=True)
+        if segment.start > shared:
+            between = torch.from_numpy(packing.paths[segment.parent][shared:])
+            part = _blend(part, attend(query[own], key.index_select(0, between), value.index_select(0, between)))
+        parts.append(part)
+    output, log_sum = (torch.cat(column) for column in zip(*parts, strict=True))
+    if shared:
+        output, _ = _blend((output, log_sum), attend(query, key[:shared], value[:shared]))
+    return output.to(query.dtype)
+
+
+def _blend(first: _Part, second: _Part) -> _Part:
+    weight = torch.sigmoid(second[1] - first[1])[..., None]
+    return torch.lerp(first[0].float(), second[0].float(), weight), torch.logaddexp(first[1], second[1])
+
+
+def _heads_first(tensor: Tensor) -> Tensor:
+    return tensor.transpose(0, 1)[None]
+
+
 def _segment_by_segment(
     query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float, window: int | None, sinks: Tensor | None
 ) -> Tensor:
+    if query.is_cpu and window is None and sinks is None:
+        return _without_masks(query, key, value, packing, scale)
     rows, bounds = _visible_rows(packing, window)
-    output = torch.empty_like(query, memory_format=torch.contiguous_format)
-    for index, own in enumerate(packing.rows.values()):
-        visible = rows[bounds[index] : bounds[index + 1]]
-        seen = (query[own], key.index_select(0, visible), value.index_select(0, visible))
-        q, k, v = (tensor.transpose(0, 1)[None] for tensor in seen)
-        unmasked = query.is_cpu and window is None and sinks is None
-        attended = _without_mask(q, k, v, scale) if unmasked else _with_mask(q, k, v, scale, window, sinks)
-        output[own] = attended[0].transpose(0, 1)
-    return output
-
-
-def _without_mask(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Attend to the segment and to its context apart, and blend: the CPU kernel is slow with a mask."""
-    kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    context = key.shape[2] - query.shape[2]
-    own, own_log_sum = kernel(query, key[:, :, context:], value[:, :, context:], is_causal=True, scale=scale)
-    if not context:
-        return own
-    earlier, earlier_log_sum = kernel(query, key[:, :, :context], value[:, :, :context], scale=scale)
-    return torch.lerp(own.float(), earlier.float(), torch.sigmoid(earlier_log_sum - own_log_sum)[..., None])
+    outputs = []
+    for own, visible in zip(packing.rows.values(), rows.tensor_split(bounds[1:-1]), strict=True):
+        q, k, v = map(_heads_first, (query[own], key.index_select(0, visible), value.index_select(0, visible)))
+        outputs.append(_with_mask(q, k, v, scale, window, sinks)[0].transpose(0, 1))
+    return torch.cat(outputs)
 
 
 def _with_mask(

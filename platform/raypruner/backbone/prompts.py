@@ -1,7 +1,7 @@
 """From a step to token ids, and from the output's tokens to its lines."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
@@ -67,6 +67,8 @@ class PromptBuilder:
             return Prompt(context, output, token_lines, window) if fits else None
 
         try:
-            return fit_context(step, self.config, attempt)
+            prompt = fit_context(step, self.config, attempt)
         except UserError as error:
             raise UserError(f"{step.origin}: {error}") from None
+        # Some vocabularies have no token for a few control characters, and drop them.
+        return prompt if len(prompt.output) else self.build(replace(step, output="?"))

@@ -6,25 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import raypruner
 from raypruner.cluster import local
 from raypruner.cluster.environment import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus
-from raypruner.errors import UserError, summary
+from raypruner.errors import UserError, redact, summary
 
 
 @contextmanager
 def ray_session(join_local: bool = True) -> Iterator[None]:
     """Use the cluster at RAY_ADDRESS (as in a job), else that of `raypruner up`, else a private one for this block."""
     address = os.environ.get("RAY_ADDRESS")
+    if address and address.startswith("http"):
+        raise UserError(f"RAY_ADDRESS: {redact(address)} is a dashboard; use `ray job submit`, or unset it to run here")
     is_local = not address or USER_HOME in os.environ
     if not address and join_local and (cluster := local.running()):
         address = cluster.address
     if is_local:
         os.environ.update(LOOPBACK)
-
-    # Ray Data's own actors set off a false alarm in the core, which would print it among our progress.
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
 
     import ray
     from ray._private import ray_constants
@@ -39,11 +39,12 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
         # The cluster may lack the package, or hold another version of it.
         code = {"py_modules": [str(Path(raypruner.__file__).parent)]}
         try:
-            ray.init(address, runtime_env=code, **options)
-        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-            raise UserError(f"RAY_ADDRESS: cannot join {address}: {summary(error)}") from None
+            with _quiet_core():
+                ray.init(address, runtime_env=code, **options)
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(f"RAY_ADDRESS: cannot join {redact(address)}: {summary(error)}") from None
     else:
-        with _environment(local_cluster_environment()):
+        with patch.dict(os.environ, local_cluster_environment()), _quiet_core():
             ray.init("local", num_cpus=local_cpus(), include_dashboard=False, _node_ip_address="127.0.0.1", **options)
     try:
         yield
@@ -52,14 +53,14 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def _environment(changes: dict[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(changes)
+def _quiet_core() -> Iterator[None]:
+    """Ray Data's own actors set off a false alarm about restarts in Ray's core. Turning it down is announced too."""
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    standard_error = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
     try:
         yield
     finally:
-        for name in changes:
-            if name in before:
-                os.environ[name] = before[name]
-            else:
-                os.environ.pop(name, None)
+        os.dup2(standard_error, 2)
+        os.close(standard_error)

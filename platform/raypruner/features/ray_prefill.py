@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -107,6 +108,8 @@ def _results(task: PrefillTask) -> Iterator[dict[str, Any]]:
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    # The pinned Ray has no other way to bound restarts or to put an actor in a group; 2.64 drops these two.
+    warnings.filterwarnings("ignore", "`ray_remote_args")
     placement, count = task.placement, len(task.shards)
     # A GPU worker takes several shards a call, to tokenize the next while it computes one.
     per_call = max(1, min(8, count // (4 * placement.workers))) if placement.gpus else 1
