@@ -40,7 +40,7 @@ def test_every_way_of_saving_a_corpus_reads_the_same(tmp_path):
     for item in records:
         item["history"][1]["content"] = [{"type": "text", "text": item["history"][1]["content"]}, {"type": "image"}]
         item["tool_call"] = {"function": {**item["tool_call"], "arguments": json.dumps(item["tool_call"]["arguments"])}}
-        item["repo"] = None
+        item.update(repo=None, kept_frags=[float(number) for number in item["kept_frags"]])
     write_jsonl(tmp_path / "openai.jsonl", records)
     assert {fingerprint(path) for path in tmp_path.iterdir()} == {fingerprint(clean)}
     records[3]["kept_frags"] = [1]

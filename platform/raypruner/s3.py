@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from io import BytesIO
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 from raypruner.errors import summary
 
@@ -72,7 +72,7 @@ class S3Path:
                 yield from (path for path in found if fnmatchcase(path.name, pattern))
 
     @contextmanager
-    def open(self, mode: str) -> Iterator[IO[bytes]]:
+    def open(self, mode: str) -> Iterator[Any]:
         """For reading a large object as a seekable stream."""
         import smart_open.s3
 

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, StrictInt, StrictStr, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, StrictStr, model_validator
 
 from raypruner.errors import require
 from raypruner.logs.step import Call, Step
@@ -28,6 +28,8 @@ def _shallow(value: Any) -> Any:
 _FromJson = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 # Data frames turn numeric-looking ids into numbers.
 _Name = Annotated[str | None, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
+# They also write 3 as 3.0. A list of booleans is a mask, which must not pass for lines 0 and 1.
+_LineNumber = Annotated[int, BeforeValidator(lambda value: None if isinstance(value, bool) else value)]
 
 
 class _Function(BaseModel):
@@ -64,7 +66,7 @@ class LabelledRecord(StepRecord):
     instance_id: _Name = None
     repo: _Name = None
     total_lines: int | None = None
-    kept_frags: Annotated[list[StrictInt], _FromJson]
+    kept_frags: Annotated[list[_LineNumber], _FromJson]
 
     @model_validator(mode="after")
     def _check_labels(self) -> Self:
