@@ -10,6 +10,7 @@ from pathlib import Path
 from raypruner.s3 import S3Path
 
 Location = Path | S3Path
+SHARED_STORAGE_ADVICE = "use s3:// or a folder that all nodes share"
 
 
 def home() -> Path:

@@ -59,37 +59,39 @@ def load_shard(backbone: BackboneConfig, sharding: ShardingConfig, device: torch
     """This rank's part of the model. Beyond that, it never holds more than one module's weights."""
     zero = _start_deepspeed(device)
     model = empty_model(backbone, compute_dtype(backbone.precision, device))
-    rank, ranks = dist.get_rank(), dist.get_world_size()
     with loading(backbone):
-        checkpoint = Checkpoint(backbone, model, device)
-        stored = set(model.state_dict())
+        checkpoint, stored = Checkpoint(backbone, model, device), set(model.state_dict())
         for path, module in model.named_modules():
             prefix = f"{path}." if path else ""
             for name, like in list(module.named_buffers(recurse=False)):
-                setattr(
-                    module, name, checkpoint.read(prefix + name, like) if prefix + name in stored else like.to(device)
-                )
-            parameters = dict(module.named_parameters(recurse=False))
-            if sharding.experts == "parallel" and is_swiglu_experts(module) and len(module.down_proj) % ranks == 0:
-                share = len(module.down_proj) // ranks
-                for name, like in parameters.items():
-                    delattr(module, name)  # a buffer, which ZeRO leaves alone
-                    module.register_buffer(
-                        name, checkpoint.read(prefix + name, like, slice(rank * share, (rank + 1) * share))
-                    )
-                module.forward = MethodType(parallel_experts, module)
-            elif parameters:
-                loaded = {
-                    name: nn.Parameter(checkpoint.read(prefix + name, like), False) for name, like in parameters.items()
-                }
-                zero.Init(module=nn.ParameterList(loaded.values()), mem_efficient_linear=False)
-                for name, parameter in loaded.items():
-                    setattr(module, name, parameter)
+                buffer = checkpoint.read(prefix + name, like) if prefix + name in stored else like.to(device)
+                setattr(module, name, buffer)
+            divides = is_swiglu_experts(module) and len(module.down_proj) % dist.get_world_size() == 0
+            if sharding.experts == "parallel" and divides:
+                _load_own_experts(module, prefix, checkpoint)
+            else:
+                _load_partitioned(module, prefix, checkpoint, zero)
     # Whole layers, since the packed pass reads some weights without calling their modules.
     for child in model.children():
         for unit in child if isinstance(child, nn.ModuleList) else [child]:
             _gather_while_running(unit, zero)
     return model
+
+
+def _load_own_experts(module: Any, prefix: str, checkpoint: Checkpoint) -> None:
+    share = len(module.down_proj) // dist.get_world_size()
+    own = slice(dist.get_rank() * share, (dist.get_rank() + 1) * share)
+    for name, like in list(module.named_parameters(recurse=False)):
+        delattr(module, name)  # a buffer takes its place, which ZeRO leaves alone
+        module.register_buffer(name, checkpoint.read(prefix + name, like, own))
+    module.forward = MethodType(parallel_experts, module)
+
+
+def _load_partitioned(module: Any, prefix: str, checkpoint: Checkpoint, zero: Any) -> None:
+    for name, like in list(module.named_parameters(recurse=False)):
+        parameter = nn.Parameter(checkpoint.read(prefix + name, like), requires_grad=False)
+        zero.Init(module=nn.ParameterList([parameter]), mem_efficient_linear=False)
+        setattr(module, name, parameter)
 
 
 def _start_deepspeed(device: torch.device) -> Any:

@@ -23,7 +23,7 @@ from raypruner.errors import UserError, summary
 from raypruner.features.shards import read_shard
 from raypruner.features.store import FeatureStore
 from raypruner.hardware import settle_precision
-from raypruner.storage import Location
+from raypruner.storage import SHARED_STORAGE_ADVICE, Location
 
 _PROGRESS_EVERY_S = 5
 # An actor that dies this often is not unlucky: it may be out of memory.
@@ -63,7 +63,7 @@ class PrefillActor:
         def shards() -> Iterator[list[Any]]:
             for path in self._task.shards[batch["first"][0] : batch["stop"][0]]:
                 if not path.is_file():
-                    raise UserError(f"storage: a worker cannot see {path}; use s3:// or a folder that all nodes share")
+                    raise UserError(f"storage: a worker cannot see {path}; {SHARED_STORAGE_ADVICE}")
                 steps = read_shard(path)
                 indices.extend(steps)
                 yield list(steps.values())

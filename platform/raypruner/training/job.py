@@ -75,10 +75,8 @@ def _prepare(settings: JobSettings) -> tuple[JobSettings, Corpus, Location]:
     corpus = read_corpus(settings.data or BUNDLED_SAMPLE, settings.val, settings.split)
     if settings.data is None:
         say("no data=PATH given: using the bundled sample, which shows the mechanics and not the quality")
-    say(
-        "data: {train_steps} steps to train on, {val_steps} to validate; backbone ".format(**corpus.sizes())
-        + backbone.model
-    )
+    train_steps, val_steps = corpus.sizes().values()
+    say(f"data: {train_steps} steps to train on, {val_steps} to validate; backbone {backbone.model}")
     storage = locate(settings.storage) if settings.storage else home()
     return settings, corpus, storage.resolve() if isinstance(storage, Path) else storage
 

@@ -26,7 +26,7 @@ from raypruner.errors import UserError, redact
 from raypruner.features.store import FeatureStore
 from raypruner.pruning.head import HeadConfig
 from raypruner.pruning.saved_head import SavedHead
-from raypruner.storage import Location, read_if_present, write_bytes
+from raypruner.storage import SHARED_STORAGE_ADVICE, Location, read_if_present, write_bytes
 from raypruner.training.batches import Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.loop import Trainer
@@ -106,6 +106,8 @@ def train(task: TrainingTask, on_epoch: Callable[[dict[str, float]], None]) -> l
     if failure := read_if_present(task.failure()):
         raise UserError(failure.decode())
     look()
+    if not history:
+        raise UserError(f"storage: a train worker cannot see {task.run_folder}; {SHARED_STORAGE_ADVICE}")
     task.checkpoint().unlink(missing_ok=True)
     return history
 
@@ -128,6 +130,8 @@ def _work(arguments: dict[str, Any]) -> None:
         return
     task.placement.use_threads()
     rank, device = ray.train.get_context().get_world_rank(), ray.train.torch.get_device()
+    if device.type == "cuda":  # a worker sees all of its node's GPUs; NCCL and CUDA graphs use the current one
+        torch.cuda.set_device(device)
     if task.placement.workers > 1:
         rendezvous = Rendezvous()
         address = broadcast_from_rank_zero(rendezvous.listen() if rank == 0 else None)
