@@ -15,8 +15,8 @@ from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.tree import plan_passes
 
 FEATURE_DTYPE = torch.bfloat16
-# A GPU needs many tokens per expert to be busy; a CPU is fastest when activations stay in its cache.
-_PASS_TOKENS = {"cuda": 32768, "cpu": 1024}
+# A GPU needs many tokens per expert to be busy. A CPU gains nothing past a few blocks of queries for each core.
+_PASS_TOKENS = {"cuda": 32768, "cpu": 2048}
 
 
 class FeatureSource(Protocol):
