@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ import psutil
 from raypruner.cluster.processes import free_port, stop_tree
 from raypruner.console import say
 from raypruner.errors import UserError
+from raypruner.logs.step import Step
+from raypruner.training.corpus import BUNDLED_SAMPLE, read_corpus
+from raypruner.training.settings import SplitSettings
 
 _COMMAND = [sys.executable, "-m", "raypruner"]
 _START_TIMEOUT_S = 300
-# A file that the sample does not hold.
-_EXAMPLE = Path(__file__).with_name("hardware.py")
-_TASK = "Training is slow on my CPU. Which precision does `auto` choose there?"
 
 
 def run_demo() -> None:
@@ -31,17 +32,18 @@ def run_demo() -> None:
     server = subprocess.Popen([*_COMMAND, "serve", "--port", str(port)])
     try:
         _wait_until_ready(server, port)
-        say("== 3/3 Pruning an output that the head has not seen")
-        output = f"<returncode>0</returncode>\n<output>\n{_EXAMPLE.read_text()}</output>"
-        answer = _prune(port, output)
+        say("== 3/3 Pruning an output that the head was not trained on")
+        answer = _prune(port, example := _example())
     finally:
         if server.poll() is None:
             stop_tree(psutil.Process(server.pid))
 
-    print(f"\nTask: {_TASK}\n$ cat {_EXAMPLE.name}")
-    print(f"\n--- before: {answer['original_lines']} lines, {answer['original_tokens']} tokens\n{output}")
+    step = Step.from_dict(example)
+    print(f"\nTask: {step.history[0].content}\n$ {step.call.argument_text()}")
+    print(f"\n--- before: {answer['original_lines']} lines, {answer['original_tokens']} tokens\n{step.output}")
     print(f"\n--- after: {answer['kept_line_count']} lines, {answer['pruned_tokens']} tokens\n{answer['pruned_code']}")
-    print(f"\nNothing is left running. To see the run in MLflow: {Path(sys.executable).with_name('raypruner')} ui")
+    print("\nThis head learned from a few dozen steps. Train a real one with: raypruner train data=PATH")
+    print(f"Nothing is left running. To see the run in MLflow: {Path(sys.executable).with_name('raypruner')} ui")
 
 
 def _open(request: str | urllib.request.Request) -> Any:
@@ -59,13 +61,14 @@ def _wait_until_ready(server: subprocess.Popen[bytes], port: int) -> None:
     raise UserError("the endpoint did not start")
 
 
-def _prune(port: int, output: str) -> dict[str, Any]:
-    request = {
-        "history": [{"role": "user", "content": _TASK}],
-        "thought": "compute_dtype should show how `auto` is decided.",
-        "tool_call": {"name": "bash", "arguments": {"command": f"cat {_EXAMPLE.name}"}},
-        "tool_response": output,
-    }
+def _example() -> dict[str, Any]:
+    """The longest output among the steps that training held out."""
+    records = map(json.loads, Path(BUNDLED_SAMPLE).read_bytes().splitlines())
+    held_out = compress(records, read_corpus(BUNDLED_SAMPLE, None, SplitSettings()).held_out)
+    return max(held_out, key=lambda record: len(record["tool_response"]))
+
+
+def _prune(port: int, request: dict[str, Any]) -> dict[str, Any]:
     url, headers = f"http://127.0.0.1:{port}/prune", {"Content-Type": "application/json"}
     with _open(urllib.request.Request(url, json.dumps(request).encode(), headers)) as response:
         return json.load(response)
