@@ -1,13 +1,10 @@
 """Which device and number format to compute in."""
 
 from dataclasses import replace
-from typing import Literal
 
 import torch
 
-from raypruner.backbone.config import BackboneConfig
-
-Precision = Literal["auto", "bfloat16", "float32"]
+from raypruner.backbone.config import BackboneConfig, Precision
 
 
 def default_device() -> torch.device:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from raypruner.errors import require
 
+Precision = Literal["auto", "bfloat16", "float32"]
+
 # Raise it when a change gives any step other tokens; heads record the one that they were trained with.
 RENDERING_VERSION = 1
 
@@ -14,7 +16,7 @@ class BackboneConfig:
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     revision: str | None = None
     layer: int | None = None
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    precision: Precision = "auto"
     trust_remote_code: bool = False
 
     def __post_init__(self) -> None:

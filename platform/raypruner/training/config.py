@@ -1,14 +1,15 @@
 """The training recipe. Its defaults are the paper's."""
 
 from dataclasses import dataclass
-from typing import Literal
 
+from raypruner.backbone.config import Precision
 from raypruner.errors import require
+from raypruner.pruning.losses import LossName
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    loss: Literal["balanced_focal", "bce", "focal", "dice", "tversky"] = "balanced_focal"
+    loss: LossName = "balanced_focal"
     epochs: int = 10
     batch_size: int = 32
     """Samples per optimizer step, over all workers."""
@@ -18,7 +19,7 @@ class TrainConfig:
     weight_decay: float = 0.0
     gradient_clip: float = 1.0
     seed: int = 0
-    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    precision: Precision = "auto"
     cache_gb: float | None = None
     """Features that each worker keeps on its device; the rest stream."""
 
