@@ -44,8 +44,13 @@ def packed_attention(
     if value_width < key.shape[-1]:  # the fused kernels want equal widths
         value = pad(value, (0, key.shape[-1] - value_width))
     flash = query.is_cuda and query.dtype == torch.bfloat16 and torch.cuda.get_device_capability(query.device) >= (8, 0)
-    attend = _all_segments_at_once if flash else _segment_by_segment
-    return attend(query, key, value, packing, scaling, sliding_window, s_aux)[None, ..., :value_width], None
+    if flash:
+        output = _all_segments_at_once(query, key, value, packing, scaling, sliding_window, s_aux)
+    elif query.is_cpu and sliding_window is None and s_aux is None:
+        output = _without_masks(query, key, value, packing, scaling)
+    else:
+        output = _segment_by_segment(query, key, value, packing, scaling, sliding_window, s_aux)
+    return output[None, ..., :value_width], None
 
 
 def _visible_rows(packing: Packing, window: int | None) -> tuple[Tensor, list[int]]:
@@ -121,8 +126,6 @@ def _heads_first(tensor: Tensor) -> Tensor:
 def _segment_by_segment(
     query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float, window: int | None, sinks: Tensor | None
 ) -> Tensor:
-    if query.is_cpu and window is None and sinks is None:
-        return _without_masks(query, key, value, packing, scale)
     rows, bounds = _visible_rows(packing, window)
     outputs = []
     for own, visible in zip(packing.rows.values(), rows.tensor_split(bounds[1:-1]), strict=True):

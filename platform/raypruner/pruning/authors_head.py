@@ -38,7 +38,8 @@ def load(folder: Location, name: str, backbone: str | None) -> SavedHead:
         embedded = description.get("use_size_emb", description.get("use_size_embedding", False))
         config = HeadConfig(dropout=description.get("dropout", 0.4), length_embedding=embedded)
         saved = SavedHead(BackboneConfig(backbone), _CONTEXT, config, weights)
-        if saved.module().width != description["hidden_dim"]:
+        saved.module()  # loads the weights strictly
+        if saved.width != description["hidden_dim"]:
             raise ValueError("hidden_dim is not the width of the weights")
     except pickle.UnpicklingError:
         raise UserError(f"{name}: {_WEIGHTS} holds more than tensors, so it is not loaded") from None

@@ -41,7 +41,7 @@ class _Dropout(nn.Dropout):
 class Head(nn.Module):
     def __init__(self, width: int, config: HeadConfig) -> None:
         super().__init__()
-        self.width, self.config = width, config
+        self.config = config
         rows = len(LENGTH_EDGES) + 1
         self.length_embedding = nn.Parameter(torch.zeros(rows, width)) if config.length_embedding else None
         self.mlp = nn.Sequential(

@@ -55,8 +55,12 @@ class SavedHead:
             raise UserError(f"{folder}: not a head ({type(error).__name__}: {summary(error)})") from None
         return saved
 
+    @property
+    def width(self) -> int:
+        return len(self.weights["mlp.0.weight"])
+
     def module(self) -> Head:
-        head = Head(len(self.weights["mlp.0.weight"]), self.config)
+        head = Head(self.width, self.config)
         head.load_state_dict(self.weights, strict=True)
         return head.eval().requires_grad_(False)
 
@@ -70,8 +74,8 @@ class SavedHead:
             raise UserError(
                 f"--backbone: the head is for {trained.model}@{trained.revision}, not {found.model}@{found.revision}"
             )
-        if width(found) not in (None, own := len(self.weights["mlp.0.weight"])):
-            raise UserError(f"--backbone: the head is {own} wide, and {found.model} is {width(found)}")
+        if (found_width := width(found)) not in (None, self.width):
+            raise UserError(f"--backbone: the head is {self.width} wide, and {found.model} is {found_width}")
         if trust_remote_code is not None:
             found = replace(found, trust_remote_code=trust_remote_code)
         return replace(self, backbone=found, context=fit(found, self.context))
