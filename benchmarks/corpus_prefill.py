@@ -11,8 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from benchmarks import baseline
 from benchmarks.timing import report, seconds
 from raypruner.backbone.config import BackboneConfig, ContextConfig
-from raypruner.backbone.prefill import Backbone
 from raypruner.backbone.prompts import PromptBuilder
+from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.features.extract import Extractor
 from raypruner.features.shards import ShardWriter, read_shard
 from raypruner.features.store import FeatureStore

@@ -75,4 +75,4 @@ if __name__ == "__main__":
     parser.add_argument("--turns", type=int, help="only the first ones")
     options = parser.parse_args()
     run = read_jsonl([options.runs])[options.run]
-    measure(load_head(options.head, None, None).on(), run["messages"], options.turns)
+    measure(load_head(options.head, None, None).with_verified_backbone(), run["messages"], options.turns)

@@ -10,7 +10,7 @@ import transformers
 
 from benchmarks import baseline, corpus_prefill, head_training, qwen3_next, workloads
 from benchmarks.timing import report, seconds, warm_seconds
-from raypruner.hardware import default_device
+from raypruner.backbone.torch_engine.hardware import default_device
 
 PAPER_SAMPLES, PAPER_EPOCHS, PAPER_BATCH = 22_609, 10, 32
 SECTIONS = ("prompts", "corpus", "training")

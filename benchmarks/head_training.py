@@ -10,7 +10,7 @@ import torch
 from benchmarks import baseline
 from benchmarks.timing import report, seconds
 from raypruner.features.store import Features, FeatureStore
-from raypruner.pruning.head import HeadConfig
+from raypruner.heads.token_head import HeadConfig
 from raypruner.training.batches import Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.loop import Trainer

@@ -11,13 +11,13 @@ import zlib
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from raypruner.evaluation.metrics import line_metrics
+from raypruner.heads.metrics import line_metrics
 from raypruner.labelling.hindsight import WEIGHTS, hindsight_labels, signals
-from raypruner.labelling.outline import Outline
-from raypruner.labelling.quotes import edited_lines, quoted_lines
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.reading import read_runs
 from raypruner.logs.source import SourceReader, find_sources
+from raypruner.text.outline import Outline
+from raypruner.text.quotes import edited_lines, quoted_lines
 
 FOLDS = 5
 

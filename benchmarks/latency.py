@@ -14,8 +14,8 @@ from benchmarks.interfaces import CALL, HISTORY, source_lines
 from benchmarks.server import scripted_upstream, served
 from benchmarks.timing import report, seconds
 from benchmarks.workloads import read_jsonl
+from raypruner.pruning.protocol import PruneRequest, answer
 from raypruner.pruning.pruner import Pruner
-from raypruner.serving.protocol import PruneRequest, answer
 from raypruner.tracking.registry import load_head
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from benchmarks.timing import report, seconds
 from benchmarks.workloads import read_jsonl
-from raypruner.backbone.loading import load_model
-from raypruner.backbone.prefill import Backbone
-from raypruner.hardware import default_device
+from raypruner.backbone.torch_engine.hardware import default_device
+from raypruner.backbone.torch_engine.loading import load_model
+from raypruner.backbone.torch_engine.prefill import Backbone
+from raypruner.heads.head_scorer import HeadScorer
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message
-from raypruner.pruning.head_scorer import HeadScorer
 from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.target import Target
 from raypruner.tracking.registry import load_head
@@ -81,7 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("--no-thought", action="store_true", help="the paper's context")
     parser.add_argument("--concurrent", type=int, help="time this many requests of different runs instead")
     options = parser.parse_args()
-    head, runs = load_head(options.head, None, None).on(), read_jsonl([options.runs])
+    head, runs = load_head(options.head, None, None).with_verified_backbone(), read_jsonl([options.runs])
     head = replace(
         head,
         backbone=replace(head.backbone, layer=options.layer or head.backbone.layer, precision=options.precision),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from raypruner.cluster.processes import free_port, stop_tree, wait_until_healthy
+from raypruner.support.processes import free_port, stop_tree, wait_until_healthy
 
 COMMAND = [sys.executable, "-m", "raypruner"]
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))

@@ -8,9 +8,9 @@ import torch
 from benchmarks.ranks import on_ranks
 from benchmarks.timing import report, warm_seconds
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
-from raypruner.backbone.loading import empty_model
-from raypruner.backbone.sharding import ShardedBackbone, load_shard
-from raypruner.hardware import compute_dtype
+from raypruner.backbone.torch_engine.hardware import compute_dtype
+from raypruner.backbone.torch_engine.loading import empty_model
+from raypruner.backbone.torch_engine.sharding import ShardedBackbone, load_shard
 
 RANKS, CPU = 2, torch.device("cpu")
 

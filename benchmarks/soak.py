@@ -23,7 +23,7 @@ from benchmarks.workloads import read_jsonl
 from raypruner.client import AsyncClient
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message
-from raypruner.pruning.lines import split_lines
+from raypruner.text.lines import split_lines
 
 RETRYABLE = (500, 502, 503, 504)
 

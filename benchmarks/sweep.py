@@ -17,11 +17,11 @@ import torch
 from benchmarks.server import COMMAND
 from benchmarks.timing import report
 from raypruner.backbone.prompts import PromptBuilder
-from raypruner.config import load_settings
+from raypruner.backbone.torch_engine.hardware import settle_precision
 from raypruner.features.store import FeatureStore, feature_key
-from raypruner.hardware import settle_precision
 from raypruner.labelling.inputs import labelled_steps
-from raypruner.storage import home
+from raypruner.support.settings import load_settings
+from raypruner.support.storage import home
 from raypruner.training.batches import Sample
 from raypruner.training.loop import Trainer
 from raypruner.training.stages import prepare

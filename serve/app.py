@@ -1,5 +1,5 @@
 """The Ray Serve entry point: `serve run serve.app:build head=REF`."""
 
-from raypruner.serving.app import build
+from raypruner.cluster.serve_app import build
 
 __all__ = ["build"]

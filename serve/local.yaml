@@ -4,7 +4,7 @@ http_options:
   port: 8000
 applications:
   - name: raypruner
-    import_path: raypruner.serving.app:build
+    import_path: raypruner.cluster.serve_app:build
     # Any setting of `raypruner serve`; see docs/serving.md.
     args:
       head: default

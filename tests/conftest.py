@@ -14,10 +14,10 @@ from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.backbone.identity import pin
 from raypruner.cluster import local
 from raypruner.cluster.environment import LOOPBACK, prepare_process
-from raypruner.cluster.processes import free_port
-from raypruner.pruning.head import Head, HeadConfig
-from raypruner.pruning.saved_head import SavedHead
-from raypruner.storage import locate
+from raypruner.heads.saved_head import SavedHead
+from raypruner.heads.token_head import Head, HeadConfig
+from raypruner.support.processes import free_port
+from raypruner.support.storage import locate
 from services import is_running, run
 from tiny import SMOLLM, tiny_model
 

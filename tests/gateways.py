@@ -8,16 +8,16 @@ from dataclasses import dataclass, replace
 import httpx
 
 from examples import listing
-from raypruner.backbone.loading import load_model
-from raypruner.backbone.prefill import Backbone
-from raypruner.config import parse_settings
-from raypruner.hardware import default_device
-from raypruner.pruning.saved_head import SavedHead
-from raypruner.serving.gateway import Gateway, Launch
-from raypruner.serving.heads import NamedHead
-from raypruner.serving.routes import build_api
-from raypruner.serving.settings import ServeSettings
-from raypruner.serving.worker import Worker
+from raypruner.backbone.torch_engine.hardware import default_device
+from raypruner.backbone.torch_engine.loading import load_model
+from raypruner.backbone.torch_engine.prefill import Backbone
+from raypruner.heads.saved_head import SavedHead
+from raypruner.proxy.gateway import Gateway, Launch
+from raypruner.proxy.heads import NamedHead
+from raypruner.proxy.routes import build_api
+from raypruner.proxy.settings import ServeSettings
+from raypruner.proxy.worker import Worker
+from raypruner.support.settings import parse_settings
 from upstream import hosting
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}

@@ -5,6 +5,7 @@ import json
 from functools import cache
 
 import torch
+from test_prompts import GRANITE_4, tokenizer
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
@@ -13,10 +14,9 @@ from raypruner.backbone.identity import pin
 from raypruner.generation.engine import Engine
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import completion
-from raypruner.pruning.head import Head, HeadConfig
+from raypruner.heads.saved_head import SavedHead
+from raypruner.heads.token_head import Head, HeadConfig
 from raypruner.pruning.pruner import Pruner
-from raypruner.pruning.saved_head import SavedHead
-from test_prompts import GRANITE_4, tokenizer
 from tiny import tiny_model
 
 

@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from raypruner.cli import main
-from raypruner.cluster.processes import stop_tree, wait_until_healthy
-from raypruner.storage import locate
+from raypruner.support.processes import stop_tree, wait_until_healthy
+from raypruner.support.storage import locate
 
 REPOSITORY = Path(__file__).parents[1]
 

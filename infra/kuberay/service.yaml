@@ -7,7 +7,7 @@ spec:
   serveConfigV2: |
     applications:
       - name: raypruner
-        import_path: raypruner.serving.app:build
+        import_path: raypruner.cluster.serve_app:build
         args:
           head: models:/raypruner/latest
           gpus: 1

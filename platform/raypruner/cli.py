@@ -6,8 +6,8 @@ import typer
 
 from raypruner.cluster.environment import prepare_process
 from raypruner.commands import bench, evaluation, logs, pruning, services, serving, training
-from raypruner.console import say
-from raypruner.errors import UserError
+from raypruner.support.console import say
+from raypruner.support.errors import UserError
 
 app = typer.Typer(
     help="Prune the tool output of coding agents with a small head on a frozen LLM.",

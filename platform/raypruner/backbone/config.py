@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from raypruner.errors import require
+from raypruner.support.errors import require
 
 Precision = Literal["auto", "bfloat16", "float32"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
-from raypruner.errors import UserError, summary
+from raypruner.support.errors import UserError, summary
 
 _SAMPLED_BYTES = 4096
 

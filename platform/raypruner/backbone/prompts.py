@@ -9,14 +9,14 @@ import numpy as np
 from transformers import AutoTokenizer
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
-from raypruner.backbone.loading import loading
 from raypruner.backbone.template import ChatTemplate
 from raypruner.backbone.tokens import TextTokenizer
+from raypruner.backbone.torch_engine.loading import loading
 from raypruner.backbone.tree import common_length
 from raypruner.backbone.window import fit_context
-from raypruner.errors import UserError
 from raypruner.logs.step import Message, Step
-from raypruner.pruning.lines import lines_at
+from raypruner.support.errors import UserError
+from raypruner.text.lines import lines_at
 
 
 @dataclass(frozen=True)

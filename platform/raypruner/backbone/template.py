@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from raypruner.backbone.tokens import OUTPUT_SLOT
-from raypruner.errors import UserError, summary
 from raypruner.logs.step import Call, Message
+from raypruner.support.errors import UserError, summary
 
 # Some templates write today's date, which would change every feature at midnight.
 # transformers lets no function into a template, so a macro stands in for its clock.

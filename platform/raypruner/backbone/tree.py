@@ -67,7 +67,7 @@ def distinct_tokens(prompts: Sequence[np.ndarray]) -> int:
     return sum(map(len, prompts)) - sum(_sorted_with_overlaps(prompts)[1])
 
 
-def deal(prompts: Sequence[np.ndarray], hands: int) -> list[list[int]]:
+def partition(prompts: Sequence[np.ndarray], hands: int) -> list[list[int]]:
     """The prompts' indices in hands of about equal work, parting as few shared prefixes as that allows."""
     order, shared = _sorted_with_overlaps(prompts)
 
@@ -86,7 +86,7 @@ def deal(prompts: Sequence[np.ndarray], hands: int) -> list[list[int]]:
     return dealt + [[] for _ in range(hands - len(dealt))]
 
 
-def deal_by_run(runs: Sequence[str], hands: int) -> list[list[int]]:
+def partition_by_run(runs: Sequence[str], hands: int) -> list[list[int]]:
     """The indices in hands, with each run in the same hand at every call: the one that has its prefix."""
     homes = [zlib.crc32(run.encode()) % hands for run in runs]
     return [[index for index, home in enumerate(homes) if home == hand] for hand in range(hands)]

@@ -1,24 +1,15 @@
 """Choosing the messages that the backbone sees before an output."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from raypruner.backbone.config import ContextConfig
-from raypruner.errors import UserError
 from raypruner.logs.step import Call, Message, Step
+from raypruner.logs.task import task_statement
+from raypruner.support.errors import UserError
 
 Fitted = TypeVar("Fitted")
 
-_TASK_TAG = re.compile(r"<(pr_description|issue_description|issue|task)>")
-# What Codex and Claude Code write into the user's messages, sometimes into the same one as the task.
-_HARNESS_TEXT = re.compile(
-    r"^[ \t]*<(system-reminder|environment_context|user_instructions|(?:local-)?command-\w+)>.*?(?:</\1>|\Z)"
-    r"|^# AGENTS\.md instructions.*?(?:</INSTRUCTIONS>|\Z)"
-    r"|^Caveat: The messages below[^\n]*",
-    re.MULTILINE | re.DOTALL,
-)
-_TASK_PREAMBLE = "Consider the following PR description:"
 # History is dropped in blocks of this many characters per token of window: about half of it.
 _BLOCK_CHARS_PER_TOKEN = 2
 
@@ -41,21 +32,6 @@ def fit_context(step: Step, config: ContextConfig, attempt: Callable[[Sequence[M
             return fitted
         limits = [limit // 2 for limit in limits]
     raise UserError(f"context.max_tokens: {config.max_tokens} is too small for the backbone's chat template")
-
-
-def task_statement(step: Step) -> str:
-    """What the user asked for, without the harness's boilerplate."""
-    opening = step.opening()
-    # A later message counts only if the opening has no task, since it may be a harness's nudge or a mere "go on".
-    text = "\n".join(_own_words(opening)) or next(_own_words(step.history[len(opening) :]), "")
-    if tag := _TASK_TAG.search(text):
-        text = text[tag.end() :].partition(f"</{tag[1]}>")[0]
-    return text.strip().removeprefix(_TASK_PREAMBLE).strip()
-
-
-def _own_words(messages: Sequence[Message]) -> Iterator[str]:
-    texts = (_HARNESS_TEXT.sub("", message.content) for message in messages if message.role == "user")
-    return filter(str.strip, texts)
 
 
 def _growing_histories(step: Step, block_chars: int) -> Iterator[tuple[Message, ...]]:

@@ -5,7 +5,7 @@ from typing import Any
 import httpx
 
 from raypruner.client.http import connection
-from raypruner.errors import UserError, redact
+from raypruner.support.errors import UserError, redact
 
 # A swap may have to download a backbone.
 _TIMEOUT_S = 3600

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import httpx
 
-from raypruner.errors import summary
-from raypruner.serving.addresses import DEFAULT_URL, KEY_HEADER, KEY_VARIABLE, URL_VARIABLE, is_loopback
+from raypruner.support.addresses import DEFAULT_URL, KEY_HEADER, KEY_VARIABLE, URL_VARIABLE, is_loopback
+from raypruner.support.errors import summary
 
 # Just past the server's default deadline, so that its reason arrives.
 _TIMEOUT_S = 65.0

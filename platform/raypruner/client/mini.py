@@ -12,12 +12,12 @@ from unittest.mock import patch
 from minisweagent.agents.default import AgentConfig, DefaultAgent
 from minisweagent.agents.interactive import InteractiveAgent, InteractiveAgentConfig
 
+from raypruner.apis.breakpoints import add_openai_breakpoints, move_anthropic_breakpoints
+from raypruner.apis.conversation import Conversation, Output
+from raypruner.apis.thinking import has_bound_thinking
 from raypruner.client.http import Answer, Client
 from raypruner.logs.step import Call, Message
 from raypruner.pruning.repeats import is_reread
-from raypruner.serving.breakpoints import add_openai_breakpoints, move_anthropic_breakpoints
-from raypruner.serving.conversation import Conversation, Output
-from raypruner.serving.thinking import has_bound_thinking
 
 _FOCUS_COMMENT = re.compile(r"(?:^|\s)# *context_focus_question: *(.+)")
 _UNPRUNED_COMMENT = re.compile(r"(?:^|\s)# *unpruned *$", re.MULTILINE)

@@ -13,14 +13,14 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
-from raypruner.backbone.loading import load_model
-from raypruner.backbone.prefill import Backbone, FeatureSource
 from raypruner.backbone.prompts import Prompt
-from raypruner.backbone.tree import deal, deal_by_run
+from raypruner.backbone.torch_engine.hardware import default_device
+from raypruner.backbone.torch_engine.loading import load_model
+from raypruner.backbone.torch_engine.prefill import Backbone, FeatureSource
+from raypruner.backbone.tree import partition, partition_by_run
 from raypruner.cluster.process_group import Address, Rendezvous
 from raypruner.cluster.resources import Placement
-from raypruner.errors import UserError, summary
-from raypruner.hardware import default_device
+from raypruner.support.errors import UserError, summary
 
 logger = logging.getLogger(__name__)
 _ATTEMPTS = 3
@@ -47,7 +47,7 @@ class BackboneRank:
     def load(
         self, backbone: BackboneConfig, sharding: ShardingConfig, cache_mb: float, rank: int, address: Address
     ) -> int:
-        from raypruner.backbone.sharding import ShardedBackbone, load_shard
+        from raypruner.backbone.torch_engine.sharding import ShardedBackbone, load_shard
 
         device = default_device()
         self._rendezvous.join(rank, sharding.ranks, device, address)
@@ -82,9 +82,9 @@ class BackboneGroup:
 
     def features(self, prompts: Sequence[Prompt], deadline: float | None = None) -> Iterator[tuple[int, Tensor]]:
         if self._cache_mb:
-            hands = deal_by_run([prompt.run for prompt in prompts], self._sharding.ranks)
+            hands = partition_by_run([prompt.run for prompt in prompts], self._sharding.ranks)
         else:
-            hands = deal([prompt.tokens() for prompt in prompts], self._sharding.ranks)
+            hands = partition([prompt.tokens() for prompt in prompts], self._sharding.ranks)
         results = self._with_restarts([[prompts[index] for index in hand] for hand in hands], deadline)
         self.forwarded_tokens += sum(forwarded for _, forwarded, _ in results)
         self.reused_tokens += sum(reused for _, _, reused in results)

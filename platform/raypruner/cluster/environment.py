@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from raypruner.storage import home
+from raypruner.support.storage import home
 
 USER_HOME = "RAYPRUNER_USER_HOME"
 RAY_COMMAND = [sys.executable, "-m", "ray.scripts.scripts"]

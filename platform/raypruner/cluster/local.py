@@ -11,9 +11,9 @@ import psutil
 from filelock import FileLock
 
 from raypruner.cluster.environment import RAY_COMMAND, local_cluster_environment, local_cpus
-from raypruner.cluster.processes import free_port, listens, require_free_port, stop_tree
-from raypruner.errors import UserError
-from raypruner.storage import home, write_bytes
+from raypruner.support.errors import UserError
+from raypruner.support.processes import free_port, listens, require_free_port, stop_tree
+from raypruner.support.storage import home, write_bytes
 
 _START_TIMEOUT_S = 120
 

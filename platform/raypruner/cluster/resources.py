@@ -9,7 +9,7 @@ import ray
 import torch
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from raypruner.errors import UserError
+from raypruner.support.errors import UserError
 
 # Workers that have just ended take a moment to hand their resources back.
 _BUSY_WAIT_S = 20

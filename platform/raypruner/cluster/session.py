@@ -11,7 +11,7 @@ from unittest.mock import patch
 import raypruner
 from raypruner.cluster import local
 from raypruner.cluster.environment import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus
-from raypruner.errors import UserError, redact, summary
+from raypruner.support.errors import UserError, redact, summary
 
 
 @contextmanager

@@ -28,9 +28,9 @@ def bench(
     budget: BudgetOption = None,
 ) -> None:
     """Run a live agent on a benchmark, with and without pruning. Needs llm.url=URL llm.model=NAME."""
-    from raypruner.config import load_settings
-    from raypruner.evaluation.bench.job import run_bench
-    from raypruner.evaluation.bench.settings import BenchSettings
+    from raypruner.bench.job import run_bench
+    from raypruner.bench.settings import BenchSettings
+    from raypruner.support.settings import load_settings
 
     options = as_overrides(threshold=threshold, recall=recall, budget=budget)
     settings = load_settings(BenchSettings, None, [*(overrides or ()), *options])

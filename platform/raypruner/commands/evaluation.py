@@ -16,7 +16,7 @@ from raypruner.commands.options import (
     as_overrides,
     chosen_heads,
 )
-from raypruner.errors import UserError
+from raypruner.support.errors import UserError
 
 Arguments = Annotated[list[str], typer.Argument(metavar="PATH... [KEY=VALUE]...", help="Logs or records; settings.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
@@ -36,9 +36,9 @@ def eval(
     as_json: AsJson = False,
 ) -> None:
     """Measure heads and baselines: against labels, by the lines that the agent used later, and by a judge."""
-    from raypruner.config import load_settings
     from raypruner.evaluation.eval_report import EvalReport
     from raypruner.evaluation.evaluate import EvalSettings, evaluate
+    from raypruner.support.settings import load_settings
 
     if no_head and not baselines:
         raise UserError("--no-head leaves nothing to measure; add --baseline NAME")
@@ -62,9 +62,9 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """What pruning would have saved on logged runs: tokens, cost under prompt caching, use recall and time."""
-    from raypruner.config import load_settings
     from raypruner.evaluation.replay import ReplaySettings
     from raypruner.evaluation.replay_report import replay_logs, show
+    from raypruner.support.settings import load_settings
 
     paths, overrides = _paths_and_overrides(arguments)
     overrides += as_overrides(threshold=threshold, recall=recall, budget=budget)

@@ -27,9 +27,9 @@ def label(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only choose the steps, and estimate tokens.")] = False,
 ) -> None:
     """Choose steps from logs and label them: by hindsight, or with llm.url=URL llm.model=NAME by an LLM."""
-    from raypruner.config import load_settings
-    from raypruner.labelling.command import label_logs
+    from raypruner.commands.label_logs import label_logs
     from raypruner.labelling.settings import LabelSettings
+    from raypruner.support.settings import load_settings
 
     overrides = [text for text in arguments if re.match(r"[a-z_.]+=", text) and not os.path.exists(text)]
     paths = [text for text in arguments if text not in overrides]

@@ -14,7 +14,7 @@ from raypruner.commands.options import (
     ThresholdOption,
     as_overrides,
 )
-from raypruner.errors import UserError
+from raypruner.support.errors import UserError
 
 
 def prune(
@@ -34,9 +34,9 @@ def prune(
         raise UserError("give either --steps FILE, or --goal TEXT with the output on standard input")
     if use_next_turn and steps is None:
         raise UserError("--use-next-turn: needs --steps, whose records hold the next turn")
-    from raypruner.config import load_settings
-    from raypruner.serving import offline
-    from raypruner.serving.prune_settings import PruneSettings
+    from raypruner.commands import prune_offline as offline
+    from raypruner.support.settings import load_settings
+    from raypruner.tracking.prune_settings import PruneSettings
 
     options = as_overrides(head=head, backbone=backbone, threshold=threshold, recall=recall, budget=budget)
     settings = load_settings(PruneSettings, None, [*(overrides or ()), *options])

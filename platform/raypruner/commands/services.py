@@ -1,6 +1,6 @@
 """Subcommands that start and stop local services."""
 
-from raypruner.console import say
+from raypruner.support.console import say
 
 
 def up(port: int = 6379, dashboard_port: int = 8265) -> None:

@@ -18,8 +18,8 @@ from raypruner.commands.options import (
     ThresholdOption,
     as_overrides,
 )
-from raypruner.errors import UserError
-from raypruner.serving.addresses import ADMIN_KEY_VARIABLE, DEFAULT_URL, KEY_VARIABLE, URL_VARIABLE
+from raypruner.support.addresses import ADMIN_KEY_VARIABLE, DEFAULT_URL, KEY_VARIABLE, URL_VARIABLE
+from raypruner.support.errors import UserError
 
 UrlOption = Annotated[str, typer.Option(envvar=URL_VARIABLE, help="The running server.")]
 _USUAL_CREDENTIALS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -40,9 +40,9 @@ def serve(
     port: int = 8000,
 ) -> None:
     """Host POST /prune, and a proxy that prunes an agent's requests."""
-    from raypruner.config import load_settings
-    from raypruner.serving.run import serve_until_interrupted
-    from raypruner.serving.settings import ServeSettings
+    from raypruner.cluster.serve_run import serve_until_interrupted
+    from raypruner.proxy.settings import ServeSettings
+    from raypruner.support.settings import load_settings
 
     options = as_overrides(upstream=upstream, timing=timing, head=head, backbone=backbone)
     options += as_overrides(threshold=threshold, recall=recall, budget=budget)
@@ -117,7 +117,7 @@ def swap_head(
 
 def _is_local(url: str) -> bool:
     from raypruner.client.control import host_of
-    from raypruner.serving.addresses import is_loopback
+    from raypruner.support.addresses import is_loopback
 
     return is_loopback(host_of(url))
 

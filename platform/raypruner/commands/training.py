@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from raypruner.commands.options import Overrides
-from raypruner.console import say
-from raypruner.storage import locate
+from raypruner.support.console import say
+from raypruner.support.storage import locate
 
 
 def train(
@@ -16,7 +16,7 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what the job would take.")] = False,
 ) -> None:
     """Prefill, train, evaluate and register a head. data=PATH names raw logs or labelled steps."""
-    from raypruner.config import load_settings
+    from raypruner.support.settings import load_settings
     from raypruner.training.settings import JobSettings
 
     settings = load_settings(JobSettings, config, overrides or ())
@@ -33,7 +33,7 @@ def sweep(
     config: Annotated[str, typer.Option(metavar="SPACE", help="A search space's name or a YAML file.")] = "ablation",
 ) -> None:
     """Train a head for each variant in a search space, and compare them in MLflow. Run it again to resume."""
-    from raypruner.config import load_settings
+    from raypruner.support.settings import load_settings
     from raypruner.training.sweep.space import SweepSettings
 
     settings = load_settings(SweepSettings, config, overrides or ())
@@ -44,14 +44,14 @@ def sweep(
 
 def demo() -> None:
     """Train on the bundled sample, and prune one output through the live endpoint."""
-    from raypruner.demo import run_demo
+    from raypruner.commands.demo import run_demo
 
     run_demo()
 
 
 def register(run_folder: str, overrides: Overrides = None) -> None:
     """Log and register a run that finished while MLflow was down. Takes mlflow.* settings."""
-    from raypruner.config import load_settings
+    from raypruner.support.settings import load_settings
     from raypruner.tracking.runs import register_saved_run
     from raypruner.training.settings import JobSettings
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast, get_args
 
-from raypruner.errors import UserError, redact
-from raypruner.evaluation.baselines import BaselineName, load_baseline
-from raypruner.llm import NoAnswer
+from raypruner.baselines import BaselineName, load_baseline
+from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
 from raypruner.pruning.pruner import Pruned, Pruner
-from raypruner.pruning.scorer import Reading
 from raypruner.pruning.target import Target
-from raypruner.serving.prune_settings import PruneSettings
+from raypruner.support.errors import UserError, redact
+from raypruner.support.llm import NoAnswer
+from raypruner.tracking.prune_settings import PruneSettings
 
 
 @dataclass

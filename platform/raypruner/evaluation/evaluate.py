@@ -7,8 +7,6 @@ from itertools import islice
 import numpy as np
 from pydantic import ValidationError
 
-from raypruner.console import Ticker
-from raypruner.errors import UserError, first_problem
 from raypruner.evaluation.contenders import check_baselines, load_contenders
 from raypruner.evaluation.judge import Judge, JudgeSettings
 from raypruner.evaluation.scorecard import Scorecard
@@ -19,8 +17,10 @@ from raypruner.logs.records import LabelledRecord
 from raypruner.logs.report import Report
 from raypruner.logs.source import SourceReader, find_sources
 from raypruner.logs.step import Step
-from raypruner.pruning.lines import split_lines
-from raypruner.serving.prune_settings import PruneSettings
+from raypruner.support.console import Ticker
+from raypruner.support.errors import UserError, first_problem
+from raypruner.text.lines import split_lines
+from raypruner.tracking.prune_settings import PruneSettings
 
 # Neighbouring outputs tend to be of one run, and share its prefix when scored together.
 _OUTPUTS_AT_ONCE = 16

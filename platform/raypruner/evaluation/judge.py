@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, field_validator
 
-from raypruner.backbone.window import task_statement
-from raypruner.errors import UserError, require, summary
-from raypruner.llm import Llm, LlmSettings, NoAnswer
 from raypruner.logs.step import Step
+from raypruner.logs.task import task_statement
+from raypruner.support.errors import UserError, require, summary
+from raypruner.support.llm import Llm, LlmSettings, NoAnswer
 
 _RUBRIC = """\
 A coding agent ran a command. From now on its context holds only a pruned copy of the output, in which each gap reads

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from raypruner.evaluation.metrics import Ranking, Threshold
+from raypruner.heads.metrics import Ranking, Threshold
 
 _LENGTH_EDGES = (10, 20, 50, 100, 200)
 LENGTHS = ("1-10", "11-20", "21-50", "51-100", "101-200", "over 200")

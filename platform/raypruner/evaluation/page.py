@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from raypruner.backbone.window import task_statement
 from raypruner.logs.step import Step
-from raypruner.pruning.lines import split_lines
+from raypruner.logs.task import task_statement
+from raypruner.text.lines import split_lines
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from raypruner.serving.prune_settings import PruneSettings
+from raypruner.tracking.prune_settings import PruneSettings
 from raypruner.tracking.record import RunRecord, flat_parameters
 from raypruner.tracking.runs import DESCRIPTION_TAG, TrackedRun
 

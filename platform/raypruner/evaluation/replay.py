@@ -9,14 +9,14 @@ from typing import Literal
 from pydantic import Field
 
 from raypruner.evaluation.contenders import Contender
-from raypruner.evaluation.cost import CacheSettings, Prices, bill
 from raypruner.evaluation.uses import count_kept, later_uses
 from raypruner.logs.run import Run
-from raypruner.pruning.lines import split_lines
-from raypruner.pruning.markers import render
+from raypruner.pruning.prices import CacheSettings, Prices, bill
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.repeats import is_reread
-from raypruner.serving.prune_settings import PruneSettings
+from raypruner.text.lines import split_lines
+from raypruner.text.markers import render
+from raypruner.tracking.prune_settings import PruneSettings
 
 
 class ReplaySettings(PruneSettings):

@@ -9,13 +9,13 @@ from pathlib import Path
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from raypruner.console import Ticker, say
-from raypruner.errors import UserError, summary
 from raypruner.evaluation.contenders import check_baselines, load_contenders
 from raypruner.evaluation.publish import publish
 from raypruner.evaluation.replay import Replay, ReplaySettings
 from raypruner.evaluation.tables import markdown
 from raypruner.logs.reading import read_runs
+from raypruner.support.console import Ticker, say
+from raypruner.support.errors import UserError, summary
 
 CAVEAT = "Replay keeps the agent's logged messages, so it cannot show how pruning would change the agent's behaviour."
 _HEADER = ("Pruner", "Prompt tokens", "Cost, automatic cache", "Cost, breakpoints", "Use recall", "Pruning time")

@@ -11,8 +11,8 @@ from raypruner.evaluation.judge import Judge, Verdicts
 from raypruner.evaluation.uses import count_kept, later_uses
 from raypruner.logs.run import Run
 from raypruner.logs.step import Step
-from raypruner.pruning.lines import split_lines
 from raypruner.pruning.pruner import Pruned
+from raypruner.text.lines import split_lines
 
 
 @dataclass

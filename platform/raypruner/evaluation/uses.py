@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from raypruner.labelling.quotes import QuoteIndex, Words, edited_lines, quotable_lines
 from raypruner.logs.run import Run
 from raypruner.logs.step import Step
+from raypruner.text.quotes import QuoteIndex, Words, edited_lines, quotable_lines
 
 Use = tuple[int, ...]
 """Lines of one output, from 0, that read the same. Keeping any one of them serves."""

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig
-from raypruner.backbone.prefill import FeatureSource
 from raypruner.backbone.prompts import Prompt, PromptBuilder
-from raypruner.errors import UserError
+from raypruner.backbone.torch_engine.prefill import FeatureSource
 from raypruner.features.store import Features, FeatureStore, feature_key
+from raypruner.heads.line_head import line_means
 from raypruner.logs.step import Step
-from raypruner.prefetch import map_ahead
-from raypruner.pruning.line_head import line_means
-from raypruner.pruning.lines import split_lines
+from raypruner.support.errors import UserError
+from raypruner.support.prefetch import map_ahead
+from raypruner.text.lines import split_lines
 
 _TOKENIZING_THREADS = 2
 _WRITING_THREADS = 4

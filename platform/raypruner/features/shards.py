@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from raypruner.logs.step import Step
-from raypruner.storage import Location, write_bytes
+from raypruner.support.storage import Location, write_bytes
 
 # A run this many shards long is split after all, so that one worker never holds it whole.
 _MOST_SHARDS_PER_RUN = 8

@@ -8,11 +8,11 @@ import numpy as np
 
 from raypruner.backbone.template import ChatTemplate
 from raypruner.backbone.tokens import TextTokenizer
-from raypruner.errors import UserError
 from raypruner.generation.dialect import Dialect
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import Refusal
-from raypruner.pruning.lines import lines_at
+from raypruner.support.errors import UserError
+from raypruner.text.lines import lines_at
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from raypruner.backbone.template import ChatTemplate
-from raypruner.errors import UserError
 from raypruner.generation.wire import Json
 from raypruner.logs.step import Call, Message
+from raypruner.support.errors import UserError
 
 _PROBE = Call("probe_name", {"key": "probe_value"})
 _PROBE_TOOL = {

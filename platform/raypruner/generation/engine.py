@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
 
-from raypruner.backbone.loading import loading
-from raypruner.backbone.prefill import FEATURE_DTYPE, Backbone
-from raypruner.errors import UserError
+from raypruner.backbone.torch_engine.loading import loading
+from raypruner.backbone.torch_engine.prefill import FEATURE_DTYPE, Backbone
 from raypruner.generation.chat_prompt import ChatPrompt, ChatPromptBuilder, Span
 from raypruner.generation.model import LanguageModel
 from raypruner.generation.reply import Reply
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import Chunks, Refusal
-from raypruner.pruning.head_scorer import HeadScorer
-from raypruner.pruning.saved_head import SavedHead
-from raypruner.pruning.scorer import Reading
+from raypruner.heads.head_scorer import HeadScorer
+from raypruner.heads.saved_head import SavedHead
+from raypruner.heads.scorer import Reading
+from raypruner.support.errors import UserError
 
 # For a request that sets no limit. Everyone waits behind a model that has begun to repeat itself.
 DEFAULT_REPLY_TOKENS = 4096

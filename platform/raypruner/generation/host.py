@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from raypruner.backbone.prefill import Backbone
+from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import Refusal
-from raypruner.pruning.head_scorer import HeadScorer
-from raypruner.pruning.saved_head import SavedHead
+from raypruner.heads.head_scorer import HeadScorer
+from raypruner.heads.saved_head import SavedHead
 
 if TYPE_CHECKING:
     from raypruner.generation.engine import Engine

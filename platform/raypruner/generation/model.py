@@ -9,11 +9,11 @@ from torch import Tensor
 from transformers import StoppingCriteriaList
 
 from raypruner.backbone.config import BackboneConfig
-from raypruner.backbone.fast_paths import can_pack, enable_packing
-from raypruner.backbone.live_cache import can_continue
-from raypruner.backbone.loading import load_language_model
-from raypruner.backbone.prefill import Backbone
-from raypruner.backbone.prefix_cache import PrefixCache
+from raypruner.backbone.torch_engine.fast_paths import can_pack, enable_packing
+from raypruner.backbone.torch_engine.live_cache import can_continue
+from raypruner.backbone.torch_engine.loading import load_language_model
+from raypruner.backbone.torch_engine.prefill import Backbone
+from raypruner.backbone.torch_engine.prefix_cache import PrefixCache
 from raypruner.generation.request import ChatRequest
 
 _GREEDY_BELOW = 1e-3

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 
-from raypruner.errors import first_problem, require
 from raypruner.generation.wire import Refusal
 from raypruner.logs.step import Message
+from raypruner.support.errors import first_problem, require
 
 # Ignoring one of these would give another answer than was asked for. Each has the value that asks for nothing.
 _UNSUPPORTED = {

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from typing import Any
 
-from raypruner.errors import UserError
+from raypruner.support.errors import UserError
 
 Json = dict[str, Any]
 logger = logging.getLogger(__name__)

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from raypruner.backbone.window import task_statement
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.entries import Entry
 from raypruner.logs.kinds import kind_of
 from raypruner.logs.step import Step
+from raypruner.logs.task import task_statement
 
 _SUFFIXES = {
     "python": "py pyi pyx ipynb", "java": "java", "kotlin": "kt kts", "scala": "scala", "go": "go", "rust": "rs",

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from raypruner.backbone.window import task_statement
-from raypruner.labelling.outline import Outline
-from raypruner.labelling.quotes import quoted_lines
 from raypruner.logs.step import Call, Message, Step
+from raypruner.logs.task import task_statement
+from raypruner.text.outline import Outline
+from raypruner.text.quotes import quoted_lines
 
 _NAME = re.compile(r"[A-Za-z_]\w{2,}")
 _LOOKS_LIKE_CODE = re.compile(r"_|[a-z][A-Z]|[A-Z]{2}[a-z]|\d")

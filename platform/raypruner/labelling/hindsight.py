@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from raypruner.labelling.evidence import evidence
-from raypruner.labelling.outline import Outline
-from raypruner.labelling.quotes import edited_lines, quoted_lines
 from raypruner.logs.kinds import KINDS, kind_of
 from raypruner.logs.step import Message, Step
+from raypruner.text.outline import Outline
+from raypruner.text.quotes import edited_lines, quoted_lines
 
 VERSION = 1
 WEIGHTS = Path(__file__).with_name("hindsight.json")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from raypruner.console import say
 from raypruner.labelling.job import labelled_records
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.chat import mapping
@@ -12,6 +11,7 @@ from raypruner.logs.files import RECORD_SUFFIXES, read_values, records_in
 from raypruner.logs.locations import is_pipe
 from raypruner.logs.records import LabelledRecord
 from raypruner.logs.source import Source, SourceReader, find_sources
+from raypruner.support.console import say
 
 
 def labelled_steps(location: str, settings: LabelSettings) -> Iterator[tuple[str, LabelledRecord]]:

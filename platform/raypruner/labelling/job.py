@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from raypruner.cluster.fan_out import fan_out, uses_ray
 from raypruner.cluster.session import ray_session
-from raypruner.console import say
-from raypruner.errors import UserError, first_problem
 from raypruner.labelling import hindsight
 from raypruner.labelling.candidates import Candidate, candidate_of, digest_of, reason_to_leave_out
 from raypruner.labelling.llm_job import ask_for_labels
 from raypruner.labelling.selection import select
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.entries import Entry
-from raypruner.logs.fan_out import fan_out, uses_ray
 from raypruner.logs.locations import is_pipe
 from raypruner.logs.records import LABELS_FORMAT_VERSION, StepRecord
 from raypruner.logs.report import Report
 from raypruner.logs.source import Source, SourceReader
+from raypruner.support.console import say
+from raypruner.support.errors import UserError, first_problem
 
 Record = dict[str, Any]
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from raypruner.console import say
-from raypruner.errors import UserError
 from raypruner.labelling.llm_labels import INSTRUCTIONS, VERSION, Choice, prompt_for
-from raypruner.llm import Llm, LlmSettings, NoAnswer
 from raypruner.logs.entries import place_of
 from raypruner.logs.step import Message, Step
+from raypruner.support.console import say
+from raypruner.support.errors import UserError
+from raypruner.support.llm import Llm, LlmSettings, NoAnswer
 
 Record = dict[str, Any]
 

@@ -6,11 +6,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, StrictInt, ValidationInfo, model_validator
 
-from raypruner.backbone.window import task_statement
-from raypruner.credentials import hide_credentials
-from raypruner.errors import require
 from raypruner.logs.step import Message, Step
-from raypruner.pruning.lines import split_lines
+from raypruner.logs.task import task_statement
+from raypruner.support.credentials import hide_credentials
+from raypruner.support.errors import require
+from raypruner.text.lines import split_lines
 
 VERSION = 1
 INSTRUCTIONS = """\

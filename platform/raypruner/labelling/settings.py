@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from raypruner.config import Settings
-from raypruner.errors import require
-from raypruner.llm import LlmSettings
+from raypruner.support.errors import require
+from raypruner.support.llm import LlmSettings
+from raypruner.support.settings import Settings
 
 
 class LabelSettings(Settings):

@@ -10,7 +10,7 @@ from raypruner.logs.formats.base import name_or_none
 from raypruner.logs.records import StepRecord, repository_of
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message, Step
-from raypruner.pruning.lines import split_lines
+from raypruner.text.lines import split_lines
 
 _LABEL_FIELDS = ("kept_frags", "confidence", "reasoning", "labeller", "format_version")
 

@@ -11,10 +11,10 @@ from typing import IO, Any, NoReturn, TypeVar
 import pyarrow.parquet
 from pydantic import BaseModel, ValidationError
 
-from raypruner.errors import UserError, first_problem, summary
 from raypruner.logs.json_text import OnProblem, json_values
 from raypruner.logs.locations import find_files
-from raypruner.storage import Location
+from raypruner.support.errors import UserError, first_problem, summary
+from raypruner.support.storage import Location
 
 Record = TypeVar("Record", bound=BaseModel)
 

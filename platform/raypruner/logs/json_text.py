@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from raypruner.errors import summary
+from raypruner.support.errors import summary
 
 OnProblem = Callable[[str, str], None]
 """Takes a place and what is wrong there. Reading goes on unless it raises."""

@@ -5,9 +5,9 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from raypruner.errors import UserError, summary
-from raypruner.s3 import S3Path
-from raypruner.storage import Location, locate
+from raypruner.support.errors import UserError, summary
+from raypruner.support.s3 import S3Path
+from raypruner.support.storage import Location, locate
 
 _WILDCARD = re.compile(r"[*?[]")
 _DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj", ".gz", ".zst", ".parquet")

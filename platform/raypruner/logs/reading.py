@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from raypruner.cluster.fan_out import RayUse, fan_out, uses_ray
 from raypruner.logs.entries import Recorded, RunsOfRecords
-from raypruner.logs.fan_out import RayUse, fan_out, uses_ray
 from raypruner.logs.report import Report
 from raypruner.logs.run import Run
 from raypruner.logs.source import Source, SourceReader, find_sources

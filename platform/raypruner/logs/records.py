@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, StrictStr, model_validator
 
-from raypruner.errors import require
 from raypruner.logs.step import Call, Step
-from raypruner.pruning.lines import from_splitlines_numbers, split_lines
+from raypruner.support.errors import require
+from raypruner.text.lines import from_splitlines_numbers, split_lines
 
 LABELS_FORMAT_VERSION = 1
 MAX_NESTING = 64

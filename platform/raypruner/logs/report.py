@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
-from raypruner.console import say
-from raypruner.errors import UserError
+from raypruner.support.console import say
+from raypruner.support.errors import UserError
 
 _MOST_PROBLEMS_A_FILE = 3
 

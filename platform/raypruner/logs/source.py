@@ -12,7 +12,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from raypruner.errors import first_problem, summary
 from raypruner.logs.chat import Item, mapping
 from raypruner.logs.entries import Entry, Recorded, entries_of, with_call_ids
 from raypruner.logs.files import read_values
@@ -22,7 +21,8 @@ from raypruner.logs.locations import find_files
 from raypruner.logs.records import repository_of
 from raypruner.logs.report import Report
 from raypruner.logs.run import Run
-from raypruner.storage import Location
+from raypruner.support.errors import first_problem, summary
+from raypruner.support.storage import Location
 
 # The more particular first.
 _DOCUMENTS = (atif.DOCUMENTS, openhands.DOCUMENTS, swe_agent.DOCUMENTS, messages.DOCUMENTS)

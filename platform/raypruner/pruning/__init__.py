@@ -1,1 +1,1 @@
-"""From hidden states to pruned text. Imports neither Ray nor MLflow."""
+"""From line scores to pruned text, and the policy that says when an output is replaced."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from raypruner.pruning.guards import GuardConfig, diff_headers, error_lines, json_lines
-from raypruner.pruning.markers import close_small_gaps
+from raypruner.text.markers import close_small_gaps
 
 
 def choose_lines(lines: Sequence[str], scores: Sequence[float], threshold: float, guards: GuardConfig) -> list[bool]:

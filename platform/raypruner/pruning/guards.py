@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from raypruner.errors import require
 from raypruner.logs.kinds import shows_code
 from raypruner.logs.step import Step
-from raypruner.pruning.lines import visible
+from raypruner.support.errors import require
+from raypruner.text.lines import visible
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
+from raypruner.heads.scorer import Reading, Scorer
 from raypruner.logs.kinds import shows_code
 from raypruner.logs.step import Step
 from raypruner.pruning.decision import choose_lines
 from raypruner.pruning.guards import GuardConfig, cuts_too_little, reason_to_skip
-from raypruner.pruning.lines import split_lines
-from raypruner.pruning.markers import render
-from raypruner.pruning.scorer import Reading, Scorer
 from raypruner.pruning.target import DEFAULT, Target
+from raypruner.text.lines import split_lines
+from raypruner.text.markers import render
 
 if TYPE_CHECKING:
-    from raypruner.pruning.saved_head import SavedHead
+    from raypruner.heads.saved_head import SavedHead
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class Pruner:
     def load(cls, saved: "SavedHead", guards: GuardConfig | None = None, target: Target = DEFAULT) -> Self:
         """With the backbone in this process."""
         # Not at the top, so that a baseline needs no torch.
-        from raypruner.backbone.loading import load_model
-        from raypruner.backbone.prefill import Backbone
-        from raypruner.hardware import default_device
-        from raypruner.pruning.head_scorer import HeadScorer
+        from raypruner.backbone.torch_engine.hardware import default_device
+        from raypruner.backbone.torch_engine.loading import load_model
+        from raypruner.backbone.torch_engine.prefill import Backbone
+        from raypruner.heads.head_scorer import HeadScorer
 
-        saved = saved.on()
+        saved = saved.with_verified_backbone()
         return cls(HeadScorer(saved, Backbone(load_model(saved.backbone, default_device()))), guards, target)
 
     def score(self, steps: Sequence[Step], deadline: float | None = None) -> list[list[float]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raypruner.errors import require
+from raypruner.support.errors import require
 
 
 @dataclass(frozen=True)

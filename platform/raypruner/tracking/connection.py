@@ -6,7 +6,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from raypruner.storage import home
+from raypruner.support.storage import home
 from raypruner.tracking.settings import TrackingSettings
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from raypruner.heads.saved_head import SavedHead
+from raypruner.pruning.protocol import PruneRequest, answer
 from raypruner.pruning.pruner import Pruner
-from raypruner.pruning.saved_head import SavedHead
-from raypruner.serving.protocol import PruneRequest, answer
 
 
 class _Model:

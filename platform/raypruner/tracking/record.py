@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from raypruner.errors import redact
+from raypruner.support.errors import redact
 
 
 class RunRecord(BaseModel):

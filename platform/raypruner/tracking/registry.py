@@ -5,11 +5,11 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from raypruner.console import say
-from raypruner.errors import UserError, redact, summary
-from raypruner.pruning import authors_head
-from raypruner.pruning.saved_head import FILES, SavedHead
-from raypruner.storage import locate
+from raypruner.heads import authors_head
+from raypruner.heads.saved_head import FILES, SavedHead
+from raypruner.support.console import say
+from raypruner.support.errors import UserError, redact, summary
+from raypruner.support.storage import locate
 from raypruner.tracking.connection import connect
 
 SHIPPED = ("default", "fast")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from raypruner import __version__
-from raypruner.console import say
-from raypruner.errors import UserError, summary
-from raypruner.storage import Location
+from raypruner.support.console import say
+from raypruner.support.errors import UserError, summary
+from raypruner.support.storage import Location
 from raypruner.tracking.connection import connect, experiment_id
 from raypruner.tracking.record import RunRecord
 from raypruner.tracking.settings import TrackingSettings
@@ -118,7 +118,7 @@ class TrackedRun:
     def _new_version(self, head_folder: Location) -> Any:
         import mlflow
 
-        from raypruner.pruning.saved_head import SavedHead
+        from raypruner.heads.saved_head import SavedHead
 
         name, run_id = self._settings.model_name, self.record.run_id
         with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(run_id):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from raypruner.config import Settings
+from raypruner.support.settings import Settings
 
 
 class TrackingSettings(Settings):

@@ -7,9 +7,9 @@ import webbrowser
 
 import psutil
 
-from raypruner.cluster.processes import require_free_port, stop_tree, wait_until_healthy
-from raypruner.console import say
-from raypruner.errors import UserError
+from raypruner.support.console import say
+from raypruner.support.errors import UserError
+from raypruner.support.processes import require_free_port, stop_tree, wait_until_healthy
 from raypruner.tracking.connection import connect, default_uri
 from raypruner.tracking.settings import TrackingSettings
 

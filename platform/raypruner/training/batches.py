@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raypruner.backbone.torch_engine.hardware import upload
 from raypruner.features.store import Features, FeatureStore
-from raypruner.hardware import upload
-from raypruner.prefetch import map_ahead
-from raypruner.pruning.head import length_bucket
+from raypruner.heads.token_head import length_bucket
+from raypruner.support.prefetch import map_ahead
 
 _GPU_CACHE_SHARE = 0.6
 _REMOTE_CPU_CACHE_BYTES = 2 * 2**30

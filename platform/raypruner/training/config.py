@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from raypruner.backbone.config import Precision
-from raypruner.errors import require
-from raypruner.evaluation.metrics import Measure
-from raypruner.pruning.losses import LossName
+from raypruner.heads.metrics import Measure
+from raypruner.support.errors import require
+from raypruner.training.losses import LossName
 
 
 @dataclass(frozen=True)

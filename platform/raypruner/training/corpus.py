@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from raypruner.console import say
-from raypruner.errors import UserError
 from raypruner.features.shards import ShardWriter
 from raypruner.labelling.inputs import labelled_steps
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.kinds import shows_code
 from raypruner.logs.records import StepRecord
-from raypruner.pruning.lines import split_lines
+from raypruner.support.console import say
+from raypruner.support.errors import UserError
+from raypruner.text.lines import split_lines
 from raypruner.training.settings import SplitSettings
 
 BUNDLED_SAMPLE = str(Path(__file__).parents[1] / "sample" / "steps.jsonl")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import torch
 
-from raypruner.backbone.loading import empty_model
-from raypruner.backbone.prefill import FEATURE_DTYPE
 from raypruner.backbone.prompts import PromptBuilder
-from raypruner.backbone.tree import deal, distinct_tokens
+from raypruner.backbone.torch_engine.hardware import settle_precision
+from raypruner.backbone.torch_engine.loading import empty_model
+from raypruner.backbone.torch_engine.prefill import FEATURE_DTYPE
+from raypruner.backbone.tree import distinct_tokens, partition
 from raypruner.features.extract import pooled_rows
 from raypruner.features.shards import read_shard
 from raypruner.features.store import FeatureStore, feature_key
-from raypruner.hardware import settle_precision
 from raypruner.training.corpus import Corpus
 from raypruner.training.settings import JobSettings
 
@@ -57,7 +57,7 @@ def plan(settings: JobSettings, corpus: Corpus, store: FeatureStore) -> Plan:
                     found.output_tokens += len(prompt.output)
                     found.feature_bytes += (rows or len(prompt.output)) * row_bytes
                     missing += [] if stored else [prompt]
-            for hand in deal([prompt.tokens() for prompt in missing], ranks):
+            for hand in partition([prompt.tokens() for prompt in missing], ranks):
                 found.tokens_to_forward += distinct_tokens(
                     [chunk for index in hand for chunk in missing[index].chunks()]
                 )

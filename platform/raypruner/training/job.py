@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from raypruner.cluster.session import ray_session
-from raypruner.console import say
 from raypruner.features.store import FeatureStore
-from raypruner.llm import LlmSettings
-from raypruner.pruning.saved_head import SavedHead
-from raypruner.storage import Location, locate, write_bytes
+from raypruner.heads.saved_head import SavedHead
+from raypruner.support.console import say
+from raypruner.support.llm import LlmSettings
+from raypruner.support.storage import Location, locate, write_bytes
 from raypruner.tracking.record import RunRecord
 from raypruner.tracking.runs import TrackedRun
 from raypruner.training import stages
@@ -64,7 +64,7 @@ def _prefill_and_train(
 ) -> None:
     # These import Ray, which must wait for ray_session.
     from raypruner.cluster.resources import place
-    from raypruner.training.ray_train import train
+    from raypruner.cluster.train import train
 
     asked, store, for_prefill = settings.resources, FeatureStore(storage / "features"), stages.place_prefill(settings)
     keys = "resources.train_workers, train_cpus, train_gpus"

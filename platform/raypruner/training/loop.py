@@ -11,11 +11,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from raypruner.errors import UserError
-from raypruner.evaluation.metrics import Ranking
+from raypruner.backbone.torch_engine.hardware import compute_dtype
 from raypruner.features.store import FeatureStore
-from raypruner.hardware import compute_dtype
-from raypruner.pruning.head import HeadConfig
+from raypruner.heads.metrics import Ranking
+from raypruner.heads.token_head import HeadConfig
+from raypruner.support.errors import UserError
 from raypruner.training.batches import Batch, BatchLoader, Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.graphs import GraphedBackward

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from raypruner.features.store import FeatureStore
-from raypruner.pruning.cues.table import REPLY_WIDTH
-from raypruner.pruning.head import Head, HeadConfig
-from raypruner.pruning.line_head import LineHead, Lines
-from raypruner.pruning.losses import LossName, sample_losses
-from raypruner.pruning.vote import line_scores
+from raypruner.heads.cues.table import REPLY_WIDTH
+from raypruner.heads.line_head import LineHead, Lines
+from raypruner.heads.token_head import Head, HeadConfig
+from raypruner.heads.vote import line_scores
 from raypruner.training.batches import NO_FOLD, Batch, Sample
+from raypruner.training.losses import LossName, sample_losses
 
 _SAMPLES_TO_STANDARDIZE_ON = 256
 _USUAL_LINES = 64

@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import Field
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingConfig
-from raypruner.config import Settings
+from raypruner.heads.token_head import HeadConfig
 from raypruner.labelling.settings import LabelSettings
-from raypruner.pruning.head import HeadConfig
+from raypruner.support.settings import Settings
 from raypruner.tracking.settings import TrackingSettings
 from raypruner.training.config import TrainConfig
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from raypruner.backbone.identity import fit, pin
-from raypruner.console import say
-from raypruner.errors import UserError, redact, summary
 from raypruner.features.shards import read_shard
 from raypruner.features.store import FeatureStore
-from raypruner.pruning.cues.table import cue_table
-from raypruner.s3 import ENDPOINT_VARIABLE
-from raypruner.storage import Location, home, locate, remove_folder
+from raypruner.heads.cues.table import cue_table
+from raypruner.support.console import say
+from raypruner.support.errors import UserError, redact, summary
+from raypruner.support.s3 import ENDPOINT_VARIABLE
+from raypruner.support.storage import Location, home, locate, remove_folder
 from raypruner.tracking.record import flat_parameters
 from raypruner.training.batches import NO_FOLD, Sample
 from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, read_corpus
@@ -110,7 +110,7 @@ def prefill_samples(
     settings: JobSettings, corpus: Corpus, shards: Sequence[Location], store: FeatureStore, placement: "Placement"
 ) -> tuple[list[Sample], list[Sample], dict[str, float]]:
     """Store the features that are missing. Returns the samples to train and validate on, and measures of the work."""
-    from raypruner.features.ray_prefill import PrefillTask, prefill
+    from raypruner.cluster.prefill import PrefillTask, prefill
 
     say(f"prefill: {len(corpus.steps)} steps on {placement.describe()}")
     pooled = settings.head.kind == "line"

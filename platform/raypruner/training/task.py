@@ -9,12 +9,12 @@ import torch
 import torch.distributed as dist
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
-from raypruner.evaluation.metrics import Ranking
 from raypruner.features.store import FeatureStore
-from raypruner.pruning.calibration import Calibration
-from raypruner.pruning.head import HeadConfig
-from raypruner.pruning.saved_head import SavedHead, task_digest
-from raypruner.storage import Location, read_if_present, write_bytes
+from raypruner.heads.calibration import Calibration
+from raypruner.heads.metrics import Ranking
+from raypruner.heads.saved_head import SavedHead, task_digest
+from raypruner.heads.token_head import HeadConfig
+from raypruner.support.storage import Location, read_if_present, write_bytes
 from raypruner.training.batches import Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.loop import Trainer

@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 
 from raypruner.cluster.session import ray_session
-from raypruner.console import say
-from raypruner.errors import UserError, redact
 from raypruner.features.store import FeatureStore
-from raypruner.storage import Location
+from raypruner.support.console import say
+from raypruner.support.errors import UserError, redact
+from raypruner.support.storage import Location
 from raypruner.tracking.record import RunRecord
 from raypruner.tracking.runs import DESCRIPTION_TAG, PARENT_TAG, TrackedRun
 from raypruner.training import stages
@@ -77,7 +77,7 @@ def _train(
 ) -> None:
     # These import Ray, which must wait for ray_session.
     from raypruner.cluster.resources import place
-    from raypruner.training.sweep.tuner import default_parallelism, run_trials
+    from raypruner.cluster.tuner import default_parallelism, run_trials
 
     waiting, store, asked = [t for t in trials if not t.done], FeatureStore(storage / "features"), settings.resources
     with Progress(trials, settings, tracking) as progress:

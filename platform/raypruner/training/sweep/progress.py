@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Self
 
-from raypruner.console import say
+from raypruner.support.console import say
 from raypruner.tracking.runs import TrackedRun
 from raypruner.training.loop import best_scores
 from raypruner.training.sweep.space import SweepSettings

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from raypruner.errors import UserError
 from raypruner.evaluation import plots
 from raypruner.evaluation.labelled_lines import LabelledLines
-from raypruner.evaluation.metrics import TITLES, Measure
 from raypruner.evaluation.page import Shown, outputs_page, spread
 from raypruner.evaluation.tables import markdown, with_interval
 from raypruner.features.shards import read_shard
-from raypruner.pruning.saved_head import SavedHead
-from raypruner.storage import Location
+from raypruner.heads.metrics import TITLES, Measure
+from raypruner.heads.saved_head import SavedHead
+from raypruner.support.errors import UserError
+from raypruner.support.storage import Location
 from raypruner.training.corpus import Corpus
 from raypruner.training.sweep.trial import Trial
 

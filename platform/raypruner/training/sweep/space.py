@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from raypruner.config import Settings, changed
-from raypruner.errors import UserError, require
-from raypruner.evaluation.metrics import Measure
+from raypruner.heads.metrics import Measure
+from raypruner.support.errors import UserError, require
+from raypruner.support.settings import Settings, changed
 from raypruner.tracking.record import flatten
 from raypruner.training.settings import JobSettings
 

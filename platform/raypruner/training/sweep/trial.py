@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import safetensors.numpy
 
-from raypruner.storage import Location, read_if_present, write_bytes
+from raypruner.support.storage import Location, read_if_present, write_bytes
 from raypruner.tracking.record import RunRecord
 from raypruner.training.settings import JobSettings
 

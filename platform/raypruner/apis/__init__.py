@@ -1,0 +1,1 @@
+"""The chat APIs: finding a request's tool outputs, writing them back, and marking the cache."""

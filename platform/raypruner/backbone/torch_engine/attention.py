@@ -1,0 +1,122 @@
+"""Attention over a packed pass, where each segment sees its own path and nothing else, or over one sequence."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from transformers import AttentionInterface
+
+from raypruner.backbone.torch_engine.kernels import attend, blend, flash_attention, masked_attention
+from raypruner.backbone.torch_engine.packing import Packing
+
+IMPLEMENTATION = "raypruner_packed"
+
+
+def packed_attention(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    scaling: float,
+    packing: Packing | None = None,
+    sliding_window: int | None = None,
+    s_aux: Tensor | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """transformers' attention interface. `s_aux` holds each head's attention sink.
+
+    Without `packing`, the queries are the last tokens of one sequence, whose earlier keys come from a cache.
+    """
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))  # [tokens, heads, width]
+    layer: Any = module.layer_idx
+    if packing and packing.past:
+        past_key, past_value = packing.states.pop(layer)
+        key, value = torch.cat([past_key, key]), torch.cat([past_value, value])
+    if packing and packing.carry:
+        rows = packing.tensor(packing.paths[packing.carry[-1]])
+        packing.states[layer] = key[rows], value[rows]
+    if not packing and sliding_window:
+        key, value = (tensor[-(len(query) + sliding_window - 1) :] for tensor in (key, value))
+
+    value_width = value.shape[-1]
+    if value_width < key.shape[-1]:  # the fused kernels want equal widths
+        value = pad(value, (0, key.shape[-1] - value_width))
+    flash = query.is_cuda and query.dtype == torch.bfloat16 and torch.cuda.get_device_capability(query.device) >= (8, 0)
+    inputs, pattern = (query, key, value), (scaling, sliding_window, s_aux)
+    if flash:
+        output = _all_segments_at_once(*inputs, packing, *pattern) if packing else flash_attention(*inputs, *pattern)
+    elif query.is_cpu and sliding_window is None and s_aux is None:
+        output = _without_masks(*inputs, packing, scaling) if packing else _after_cached_keys(*inputs, scaling)
+    else:
+        output = _segment_by_segment(*inputs, packing, *pattern) if packing else masked_attention(*inputs, *pattern)
+    return output[None, ..., :value_width], None
+
+
+def _visible_rows(packing: Packing, window: int | None) -> tuple[Tensor, list[int]]:
+    """The key rows of every segment, end to end, and their bounds."""
+    if ("keys", window) not in packing.shared:
+        rows = [packing.paths[s][max(0, s.start - window + 1) if window else 0 :] for s in packing.segments]
+        bounds = [0, *accumulate(map(len, rows))]
+        packing.shared["keys", window] = packing.tensor(np.concatenate(rows), torch.int32), bounds
+    found: tuple[Tensor, list[int]] = packing.shared["keys", window]
+    return found
+
+
+def _all_segments_at_once(
+    query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float, window: int | None, sinks: Tensor | None
+) -> Tensor:
+    rows, key_bounds = _visible_rows(packing, window)
+    layout = [
+        *(packing.tensor(bounds, torch.int32) for bounds in (packing.bounds, key_bounds)),
+        *(int(np.diff(bounds).max()) for bounds in (packing.bounds, key_bounds)),
+    ]
+    return flash_attention(query, key.index_select(0, rows), value.index_select(0, rows), scale, window, sinks, layout)
+
+
+def _without_masks(query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float) -> Tensor:
+    """The CPU kernel is slow with a mask or with few queries, so attend in parts that need neither, and blend.
+
+    The parts are a segment itself, the prefix that the whole pass shares, and what lies between them.
+    """
+    shared, past = min(segment.start for segment in packing.segments), len(key) - len(query)
+    parts = []
+    for segment, own in packing.rows.items():
+        part = attend(query[own], key[past:][own], value[past:][own], scale, causal=True)
+        if segment.start > shared:
+            between = torch.from_numpy(packing.paths[segment.parent][shared:])
+            part = blend(part, attend(query[own], key.index_select(0, between), value.index_select(0, between), scale))
+        parts.append(part)
+    output, log_sum = (torch.cat(column) for column in zip(*parts, strict=True))
+    if shared:
+        output, _ = blend((output, log_sum), attend(query, key[:shared], value[:shared], scale))
+    return output.to(query.dtype)
+
+
+def _after_cached_keys(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    if len(query) == 1:  # the heads that share a key head stand in for queries, so its keys are read once
+        grouped = query[0].unflatten(0, (key.shape[1], -1)).transpose(0, 1)
+        return attend(grouped, key, value, scale)[0].transpose(0, 1).flatten(0, 1)[None]
+    past = len(key) - len(query)
+    part = attend(query, key[past:], value[past:], scale, causal=True)
+    if past:
+        part = blend(part, attend(query, key[:past], value[:past], scale))
+    return part[0].to(query.dtype)
+
+
+def _segment_by_segment(
+    query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float, window: int | None, sinks: Tensor | None
+) -> Tensor:
+    rows, bounds = _visible_rows(packing, window)
+    outputs = []
+    for own, visible in zip(packing.rows.values(), rows.tensor_split(bounds[1:-1]), strict=True):
+        seen = key.index_select(0, visible), value.index_select(0, visible)
+        outputs.append(masked_attention(query[own], *seen, scale, window, sinks))
+    return torch.cat(outputs)
+
+
+AttentionInterface.register(IMPLEMENTATION, packed_attention)

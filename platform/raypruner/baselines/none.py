@@ -1,0 +1,15 @@
+"""No pruning."""
+
+import numpy as np
+
+from raypruner.baselines.base import LineScorer
+from raypruner.heads.scorer import Reading
+from raypruner.logs.step import Step
+
+
+class Baseline(LineScorer):
+    def __init__(self, _: None) -> None:
+        self.threshold = 0.0
+
+    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading:
+        return np.ones(len(lines))

@@ -1,0 +1,1 @@
+"""Heads: their kinds, their cues, their format and their inference."""

@@ -1,0 +1,66 @@
+"""Who may call, and telling callers apart. Keys and credentials are kept only as hashes."""
+
+import hmac
+import os
+from dataclasses import dataclass, field
+from typing import Self
+
+from fastapi import HTTPException
+from starlette.requests import HTTPConnection
+
+from raypruner.support.addresses import ADMIN_KEY_VARIABLE, KEY_HEADER, KEY_VARIABLE, is_loopback
+from raypruner.support.digest import digest
+from raypruner.support.errors import UserError
+
+# Where agents put the key of their model's API.
+CREDENTIAL_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
+
+
+@dataclass(frozen=True)
+class Access:
+    key: str | None = field(default=None, repr=False)
+    admin_key: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        keys = (os.environ.get(name, "").strip() for name in (KEY_VARIABLE, ADMIN_KEY_VARIABLE))
+        return cls(*(digest(key) if key else None for key in keys))
+
+    def require_key_for(self, host: str) -> None:
+        if not (self.key or is_loopback(host)):
+            raise UserError(f"--host: {host} can be reached from other machines, so set {KEY_VARIABLE}")
+
+    def check(self, http: HTTPConnection) -> None:
+        if self.key:
+            if not self._presents(http, self.key, self.admin_key):
+                raise HTTPException(401, f"give the server's API key in the header {KEY_HEADER}")
+        # Checked here too, since a Serve config chooses the address by itself.
+        elif not (http.client and is_loopback(http.client.host) and is_loopback(http.url.hostname)):
+            raise HTTPException(403, f"without {KEY_VARIABLE}, the server answers only on localhost")
+        elif "origin" in http.headers or http.headers.get("sec-fetch-site", "none") != "none":
+            raise HTTPException(403, f"without {KEY_VARIABLE}, the server answers no web page")
+
+    def check_admin(self, http: HTTPConnection) -> None:
+        """Every agent has the API key, and none of them should change the head of all."""
+        if (self.key or self.admin_key) and not self._presents(http, self.admin_key):
+            raise HTTPException(403, f"this needs the server's {ADMIN_KEY_VARIABLE} in the header {KEY_HEADER}")
+
+    def is_ours(self, header_value: str) -> bool:
+        return _matches(header_value, self.key, self.admin_key)
+
+    def caller(self, http: HTTPConnection) -> str:
+        """The same whichever header holds the credential. Those who give none are one caller."""
+        values = (http.headers.get(name, "") for name in CREDENTIAL_HEADERS)
+        return digest("caller", next((_secret(one) for one in values if _secret(one) and not self.is_ours(one)), ""))
+
+    def _presents(self, http: HTTPConnection, *keys: str | None) -> bool:
+        return any(_matches(http.headers.get(name, ""), *keys) for name in (KEY_HEADER, *CREDENTIAL_HEADERS))
+
+
+def _secret(header_value: str) -> str:
+    scheme, _, rest = header_value.partition(" ")
+    return (rest if scheme.lower() == "bearer" else header_value).strip()
+
+
+def _matches(header_value: str, *keys: str | None) -> bool:
+    return any(key and hmac.compare_digest(digest(_secret(header_value)), key) for key in keys)

@@ -1,0 +1,47 @@
+"""The proxy in front of a model's API."""
+
+import asyncio
+
+from fastapi import Request, Response
+
+from raypruner.apis import thinking
+from raypruner.apis.breakpoints import OPENAI_MARK
+from raypruner.proxy.chat import BINDS_THINKING, TAKES_NO_MARKS, Chat, Prepared
+from raypruner.proxy.upstream import Upstream, hold, relay
+
+
+def is_chat(method: str, path: str) -> bool:
+    return method == "POST" and path.rstrip("/").endswith(("/chat/completions", "/responses", "/messages"))
+
+
+class Proxy:
+    def __init__(self, chat: Chat, upstream: Upstream) -> None:
+        self._chat, self.upstream = chat, upstream
+
+    async def answer(self, http: Request, body: bytes, caller: str) -> Response:
+        if not is_chat(http.method, http.scope["path"]):
+            return relay(await self.upstream.send(http, body), {})
+        for may_retry in (True, True, False):
+            prepared = await self._chat.prepare(http, body, caller)
+            if rewrite := prepared.rewrite:
+                self._chat.rewriter.read_later(rewrite)
+            answer = await self.upstream.send(http, prepared.body)
+            if not (may_retry and answer.status_code in (400, 422) and prepared.body is not body):
+                break
+            answer, message = await hold(answer)
+            if not await self._undo(prepared, message):
+                break
+        if rewrite and answer.is_success:
+            self._chat.count_savings(rewrite)
+        return relay(answer, prepared.headers())
+
+    async def _undo(self, prepared: Prepared, refusal: str) -> bool:
+        """Whether the upstream has refused a change of ours, which the next try leaves out."""
+        if (rewrite := prepared.rewrite) and rewrite.newly_pruned and thinking.REFUSAL in refusal:
+            self._chat.learn(rewrite, BINDS_THINKING)
+            await asyncio.to_thread(self._chat.rewriter.take_back, rewrite, "bound_thinking")
+            return True
+        if rewrite and prepared.marked and OPENAI_MARK in refusal:
+            self._chat.learn(rewrite, TAKES_NO_MARKS)
+            return True
+        return False

@@ -1,0 +1,89 @@
+"""A replica of the HTTP side: all but the backbone, so that it answers while that is busy or down."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from raypruner.proxy.access import Access
+from raypruner.proxy.chat import Chat
+from raypruner.proxy.forwarding import Proxy
+from raypruner.proxy.heads import Heads, NamedHead
+from raypruner.proxy.hosted import Hosted
+from raypruner.proxy.ledger import Ledger
+from raypruner.proxy.mlflow_totals import MlflowTotals
+from raypruner.proxy.rewriter import Rewriter
+from raypruner.proxy.settings import ServeSettings
+from raypruner.proxy.store import StoreError, open_store
+from raypruner.proxy.totals import Totals
+from raypruner.proxy.upstream import Upstream
+from raypruner.proxy.worker_pool import WorkerPool
+
+logger = logging.getLogger("ray.serve")
+_SYNC_S, _EXPIRE_S = 1, 60
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What every replica of a server is started with. The head travels in it, so they need no shared disk."""
+
+    settings: ServeSettings
+    head: NamedHead
+    access: Access = field(default_factory=Access.from_environment)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Gateway:
+    def __init__(self, launch: Launch, route: Callable[[str], Any]) -> None:
+        """See `WorkerPool` for `route`."""
+        self.settings, self.access = settings, access = launch.settings, launch.access
+        self.store = open_store(settings.store)
+        self.ledger, self.totals = Ledger(self.store), Totals(self.store)
+        self.heads = Heads(launch.head, settings, self.store, launch.id)
+        with contextlib.suppress(StoreError):
+            self.heads.follow()
+        self.workers = WorkerPool(route, settings, self.totals)
+        rewriter = Rewriter(self.ledger, self.heads, self.workers, self.totals)
+        self.chat = Chat(settings, rewriter, self.heads, self.totals)
+        self.model: Proxy | Hosted = (
+            Proxy(self.chat, Upstream(settings.upstream, settings.upstream_timeout_s, access))
+            if settings.upstream
+            else Hosted(self.chat, self.heads, self.workers)
+        )
+        self._mlflow = MlflowTotals(settings.mlflow, self.store, launch.id)
+
+    def read_totals(self) -> dict[str, float]:
+        self.chat.flush_savings()
+        return self.totals.read()
+
+    @contextlib.asynccontextmanager
+    async def running(self, _: object) -> AsyncIterator[None]:
+        chores = [(self.totals.save, _SYNC_S), (self.heads.follow, _SYNC_S), (self.store.expire, _EXPIRE_S)]
+        tasks = [asyncio.create_task(_repeat(chore, seconds)) for chore, seconds in chores]
+        if self.settings.mlflow_interval_s:
+            tasks.append(asyncio.create_task(_repeat(self._log_to_mlflow, self.settings.mlflow_interval_s)))
+        yield
+        for task in tasks:
+            task.cancel()
+        await asyncio.to_thread(self.read_totals)  # which saves them
+        if isinstance(self.model, Proxy):
+            await self.model.upstream.close()
+
+    def _log_to_mlflow(self) -> None:
+        self._mlflow.log(self.totals.read(), self.heads.current.describe())
+
+
+async def _repeat(chore: Callable[[], None], seconds: float) -> None:
+    complained = -60.0
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await asyncio.to_thread(chore)
+        except Exception as error:
+            if time.monotonic() - complained > 60:
+                complained = time.monotonic()
+                logger.error("%s failed with %s", chore.__qualname__, type(error).__name__)

@@ -1,0 +1,97 @@
+"""The head that is being served, and swapping it."""
+
+import hashlib
+import json
+import logging
+import tempfile
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+import torch
+
+from raypruner.heads.head_scorer import HeadScorer
+from raypruner.heads.saved_head import SavedHead
+from raypruner.proxy.settings import ServeSettings
+from raypruner.proxy.store import Store
+from raypruner.pruning.pruner import Pruner
+from raypruner.support.errors import UserError, redact, require
+from raypruner.tracking.prune_settings import PruneSettings
+
+logger = logging.getLogger("ray.serve")
+# The one before still decides on what it has read.
+HEADS_KEPT = 2
+
+
+@dataclass(frozen=True)
+class NamedHead:
+    id: str
+    saved: SavedHead = field(repr=False)
+    reference: str | None
+
+    @classmethod
+    def load(cls, settings: PruneSettings) -> Self:
+        saved, hashed = settings.saved_head(), hashlib.sha256()
+        with tempfile.TemporaryDirectory() as scratch:
+            saved.save(Path(scratch))
+            for path in sorted(Path(scratch).iterdir()):
+                hashed.update(path.read_bytes())
+        return cls(hashed.hexdigest()[:12], saved, settings.head)
+
+    def describe(self) -> dict[str, str]:
+        return {"id": self.id, "head": redact(self.reference or "default"), "backbone": self.saved.backbone.model}
+
+
+def quick_pruner(head: NamedHead, settings: ServeSettings) -> Pruner:
+    """Without the backbone: it decides on readings, and makes none."""
+    no_backbone: Any = SimpleNamespace(device=torch.device("cpu"))
+    return Pruner(HeadScorer(head.saved.with_verified_backbone(), no_backbone), settings.guards, settings.target())
+
+
+class Heads:
+    """A gateway's. Gateways learn of a swap through the store, under the id of their common launch."""
+
+    def __init__(self, head: NamedHead, settings: ServeSettings, store: Store, launch: str) -> None:
+        self._settings, self._store, self._key = settings, store, f"head:{launch}"
+        self._pruners: dict[str, Pruner] = {}
+        self._followed: bytes | None = None
+        self._lock = threading.Lock()
+        self._use(head, quick_pruner(head, settings))
+
+    def pruner(self) -> Pruner:
+        return self._pruners[self.current.id]
+
+    def pruner_of(self, head_id: str) -> Pruner | None:
+        return self._pruners.get(head_id)
+
+    def load(self, reference: str) -> tuple[NamedHead, Pruner]:
+        head = NamedHead.load(self._settings.model_copy(update={"head": reference}))
+        return head, quick_pruner(head, self._settings)
+
+    def swap(self, head: NamedHead, pruner: Pruner) -> None:
+        with self._lock:
+            self._store.delete([self._key])
+            self._store.add(self._key, notice := json.dumps([head.id, head.reference]).encode())
+            self._followed = notice
+            self._use(head, pruner)
+
+    def follow(self) -> None:
+        """Take up a swap that another gateway has made."""
+        with self._lock:
+            notice = self._store.get([self._key]).get(self._key)
+            if notice and notice != self._followed:
+                self._followed, (head_id, reference) = notice, json.loads(notice)
+                try:
+                    head, pruner = self.load(reference)
+                    require(head.id == head_id, f"{redact(reference)} has changed since")
+                except (UserError, ValueError) as error:
+                    logger.error("this gateway keeps its head: %s", error)
+                else:
+                    self._use(head, pruner)
+
+    def _use(self, head: NamedHead, pruner: Pruner) -> None:
+        others = [item for item in self._pruners.items() if item[0] != head.id]
+        self._pruners = dict([*others, (head.id, pruner)][-HEADS_KEPT:])
+        self.current = head

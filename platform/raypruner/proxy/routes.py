@@ -1,0 +1,109 @@
+"""A gateway's routes. Whatever is not listed here belongs to the model's API."""
+
+import asyncio
+import contextlib
+import re
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException as AnyHTTPException
+
+from raypruner.proxy.admission import AdmissionMiddleware
+from raypruner.proxy.bodies import error_response, json_response, parse_json, read_body
+from raypruner.proxy.gateway import Gateway
+from raypruner.proxy.prune_route import answer_prune
+from raypruner.proxy.savings import summarise
+from raypruner.proxy.store import StoreError
+from raypruner.proxy.totals import prometheus_text
+from raypruner.support.errors import UserError
+from raypruner.text.lines import split_lines
+
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_LISTED_OUTPUTS = 50
+
+
+def build_api(gateway: Gateway) -> FastAPI:
+    api = FastAPI(title="raypruner", openapi_url=None, lifespan=gateway.running)
+    api.add_middleware(AdmissionMiddleware, gateway=gateway)
+    access, max_mb = gateway.access, gateway.settings.max_body_mb
+
+    @api.exception_handler(AnyHTTPException)
+    async def refuse(_: Request, error: HTTPException) -> Response:
+        return error_response(error.status_code, error.detail)
+
+    @api.exception_handler(StoreError)
+    async def store_failed(_: Request, error: StoreError) -> Response:
+        return error_response(503, f"the store failed: {error}")
+
+    @api.get("/health")
+    async def health() -> Response:
+        ready = await gateway.workers.ready()
+        return json_response({"status": "ok" if ready else "loading"}, 200 if ready else 503)
+
+    @api.post("/prune")
+    async def prune(http: Request) -> Response:
+        return await answer_prune(gateway, await read_body(http, max_mb), access.caller(http))
+
+    @api.get("/metrics")
+    def metrics() -> Response:
+        gauges: dict[str, tuple[str, float]] = {
+            "queue": ("Outputs that wait for the backbone.", gateway.workers.waiting)
+        }
+        with contextlib.suppress(StoreError):
+            gauges["store_bytes"] = "The size of the store. Absent while it fails.", gateway.store.size()
+        return Response(prometheus_text(gateway.read_totals(), gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @api.get("/raypruner/savings")
+    def savings() -> Response:
+        return json_response(summarise(gateway.read_totals()))
+
+    @api.get("/raypruner/outputs")
+    def outputs(http: Request) -> Response:
+        found = gateway.ledger.originals(access.caller(http), None, _LISTED_OUTPUTS)
+        return json_response([{"lines": len(split_lines(one.pop("text"))), **one} for one in found])
+
+    @api.get("/raypruner/outputs/{wanted:path}")
+    def output(http: Request, wanted: str, lines: str | None = None) -> Response:
+        found = gateway.ledger.originals(access.caller(http), wanted, _LISTED_OUTPUTS)
+        if not found:
+            raise HTTPException(404, "no such output was pruned for this credential, or it has expired")
+        if len({one["text"] for one in found}) > 1:
+            raise HTTPException(409, f"several outputs have this call id; name one: {' '.join(o['id'] for o in found)}")
+        return json_response({**found[0], "text": _lines_of(found[0]["text"], lines)})
+
+    @api.get("/raypruner/head")
+    def head() -> Response:
+        return json_response(gateway.heads.current.describe())
+
+    @api.put("/raypruner/head")
+    async def swap_head(http: Request) -> Response:
+        access.check_admin(http)
+        request = parse_json(await read_body(http, 1))
+        if not (isinstance(request, dict) and isinstance(reference := request.get("head"), str) and reference):
+            raise HTTPException(422, "head: expected a folder, s3://, models:/ or hub id")
+        try:
+            named, pruner = await asyncio.to_thread(gateway.heads.load, reference)
+        except UserError as error:
+            raise HTTPException(422, str(error).removeprefix("--head: ")) from None
+        if (loaded := await gateway.workers.load(named)).reason:
+            raise HTTPException(422, loaded.error)
+        await asyncio.to_thread(gateway.heads.swap, named, pruner)
+        return json_response(named.describe())
+
+    @api.api_route("/{path:path}", methods=_METHODS)
+    async def model(http: Request, path: str) -> Response:
+        if path in ("health", "prune", "metrics") or path.startswith("raypruner/"):
+            raise HTTPException(404 if "/" in path else 405, f"there is no {http.method} for this path")
+        return await gateway.model.answer(http, await read_body(http, max_mb), access.caller(http))
+
+    return api
+
+
+def _lines_of(text: str, wanted: str | None) -> str:
+    if wanted is None:
+        return text
+    lines, numbers = split_lines(text), re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", wanted)
+    first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers else (0, 0)
+    if not 1 <= first <= last <= len(lines):
+        raise HTTPException(422, f"lines: expected a range within 1-{len(lines)}")
+    return "".join(lines[first - 1 : last])

@@ -1,0 +1,57 @@
+"""The settings of the Serve app."""
+
+from typing import Literal
+
+import httpx
+from pydantic import Field, field_validator
+
+from raypruner.backbone.config import ShardingConfig
+from raypruner.baselines import BaselineName
+from raypruner.proxy.store import StoreSettings
+from raypruner.support.errors import require
+from raypruner.support.settings import Settings
+from raypruner.tracking.prune_settings import PruneSettings
+
+
+class Prices(Settings):
+    """Of a cached prompt token, as a multiple of a plain one's."""
+
+    read: float = Field(default=0.1, ge=0)
+    write: float = Field(default=1.25, ge=0)
+
+
+class ServeSettings(PruneSettings):
+    upstream: str | None = None
+    upstream_timeout_s: float = Field(default=3600, gt=0)
+    timing: Literal["next_turn", "arrival"] = "next_turn"
+    breakpoints: bool = True
+    backends: tuple[BaselineName, ...] = ()
+    store: StoreSettings = Field(default_factory=StoreSettings)
+    prices: Prices = Prices()
+    mlflow_interval_s: float = Field(default=300, ge=0)
+
+    deadline_s: float = Field(default=60, gt=0)
+    max_body_mb: float = Field(default=32, gt=0)
+    max_requests: int = Field(default=256, ge=1)
+    max_queue: int = Field(default=64, ge=1)
+
+    sharding: ShardingConfig = ShardingConfig()
+    prefix_cache_mb: float = Field(default=2048, ge=0)
+    batch_chars: int | None = Field(default=None, ge=0)
+    gateways: int = Field(default=1, ge=1)
+    replicas: int = Field(default=1, ge=1)
+    cpus: float = Field(default=1, gt=0)
+    gpus: float | None = Field(default=None, ge=0, le=1)
+    wait_s: float = Field(default=0, ge=0)
+
+    @field_validator("upstream")
+    @classmethod
+    def _check_upstream(cls, upstream: str | None) -> str | None:
+        if upstream is not None:
+            try:
+                url = httpx.URL(upstream)
+            except httpx.InvalidURL:
+                url = httpx.URL()
+            require(url.scheme in ("http", "https") and url.host, "expected a URL such as https://api.openai.com")
+            require(not (url.userinfo or url.query or url.fragment), "give no password or query: agents send their own")
+        return upstream

@@ -1,0 +1,148 @@
+"""A replica of the backbone, with the heads and baselines that it serves."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from raypruner.backbone.config import BackboneConfig
+from raypruner.backbone.torch_engine.prefill import FeatureSource
+from raypruner.baselines import load_baseline
+from raypruner.generation.host import ChatHost
+from raypruner.generation.wire import Refusal
+from raypruner.heads.head_scorer import HeadScorer
+from raypruner.logs.step import Step
+from raypruner.proxy.backbone_queue import BackboneQueue, Job
+from raypruner.proxy.heads import HEADS_KEPT, NamedHead
+from raypruner.proxy.settings import ServeSettings
+from raypruner.pruning.pruner import Pruner
+from raypruner.pruning.target import Target
+from raypruner.support.errors import UserError, summary
+
+logger = logging.getLogger("ray.serve")
+UNKNOWN_HEAD = "unknown_head"
+# A CPU is as fast with one output as with several. A GPU is not busy with less.
+_BATCH_CHARS = {"cpu": 0, "cuda": 128_000}
+
+
+@dataclass(frozen=True)
+class Result:
+    """Failures travel as values: Ray would log an exception, whose message may quote a prompt."""
+
+    value: Any = None
+    reason: str | None = None
+    error: str | None = None
+    counts: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class _Served:
+    head: NamedHead
+    backbone: FeatureSource
+    pruner: Pruner
+    chat: ChatHost
+
+
+class Worker:
+    def __init__(
+        self,
+        head: NamedHead,
+        settings: ServeSettings,
+        start_backbone: Callable[[BackboneConfig], FeatureSource],
+        prepare_thread: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._settings, self._start_backbone = settings, start_backbone
+        self._heads: dict[str, _Served] = {}
+        _on_a_passing_thread(self._load, head)
+        self._baselines = {
+            name: Pruner(_on_a_passing_thread(load_baseline, name, settings.baseline), settings.guards)
+            for name in settings.backends
+        }
+        usual = _BATCH_CHARS["cuda" if settings.sharding.ranks > 1 else self._heads[head.id].backbone.device.type]
+        self._queue = BackboneQueue(usual if settings.batch_chars is None else settings.batch_chars, prepare_thread)
+        self._loading, self._reported = asyncio.Lock(), Counter[str]()
+
+    async def ready(self) -> Result:
+        return Result()
+
+    async def load(self, head: NamedHead) -> Result:
+        async with self._loading:
+            if head.id in self._heads:
+                return Result()
+            return await self._result(asyncio.to_thread(_on_a_passing_thread, self._load, head))
+
+    async def read(self, head_id: str, step: Step, seconds: float, awaited: bool) -> Result:
+        if not (served := self._heads.get(head_id)):
+            return Result(reason=UNKNOWN_HEAD)
+        return await self._result(self._run(Job(served.pruner.scorer, step, time.monotonic() + seconds, awaited)))
+
+    async def prune(self, name: str, step: Step, target: Target, seconds: float) -> Result:
+        """`name` is a head's id or a baseline."""
+        served = self._heads.get(name)
+        if not (pruner := served.pruner if served else self._baselines.get(name)):  # type: ignore[call-overload]
+            return Result(reason=UNKNOWN_HEAD)
+        decide = partial(pruner.decide, step, target=target)
+        return await self._result(self._run(Job(pruner.scorer, step, time.monotonic() + seconds, True, decide)))
+
+    async def generate(
+        self, head_id: str, body: dict[str, Any], outputs: dict[int, str], caller: str
+    ) -> AsyncGenerator[Result]:
+        """The events of `ChatHost.answer`. A refusal is the value of a failed result: its status and body."""
+        if not (served := self._heads.get(head_id)):
+            yield Result(reason=UNKNOWN_HEAD)
+            return
+        try:
+            async with aclosing(served.chat.answer(body, outputs, caller)) as events:
+                async for event in events:
+                    yield Result(event)
+        except Refusal as refusal:
+            yield Result((refusal.status, refusal.body()), "refused")
+        except Exception as error:
+            yield _failure(error)
+
+    def _load(self, head: NamedHead) -> None:
+        saved = head.saved.with_verified_backbone()  # this node's copy of the backbone may not be the sender's
+        same = (one.backbone for one in self._heads.values() if one.head.saved.backbone == head.saved.backbone)
+        if (backbone := next(same, None)) is None:
+            if self._heads and self._settings.sharding.ranks > 1:
+                raise UserError("a sharded replica takes only heads for the backbone and layer that it holds")
+            backbone = self._start_backbone(saved.backbone)
+        pruner = Pruner(scorer := HeadScorer(saved, backbone), self._settings.guards, self._settings.target())
+        served = _Served(head, backbone, pruner, ChatHost(saved, scorer, self._settings.prefix_cache_mb))
+        self._heads = dict([*self._heads.items(), (head.id, served)][-HEADS_KEPT:])
+
+    async def _run(self, job: Job) -> Any:
+        return await asyncio.wrap_future(self._queue.submit(job))
+
+    async def _result(self, work: Awaitable[Any]) -> Result:
+        try:
+            value = await work
+        except Exception as error:
+            return _failure(error)
+        backbones = {served.backbone for served in self._heads.values()}
+        now = Counter(
+            forwarded_tokens=sum(backbone.forwarded_tokens for backbone in backbones),
+            reused_tokens=sum(backbone.reused_tokens for backbone in backbones),
+            backbone_seconds=self._queue.busy_seconds,  # type: ignore[call-overload]
+        )
+        counts, self._reported = dict(now - self._reported), now
+        return Result(value, counts=counts)
+
+
+def _on_a_passing_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+    """A thread that has used torch keeps a team of OpenMP threads. Beside a second team, passes are 30% slower."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work, *arguments).result()
+
+
+def _failure(error: Exception) -> Result:
+    if isinstance(error, TimeoutError):
+        return Result(reason="deadline", error="not scored in time")
+    logger.error("a worker failed with %s", type(error).__name__)
+    return Result(reason="error", error=summary(error))

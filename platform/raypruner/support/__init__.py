@@ -1,0 +1,1 @@
+"""Errors, settings, storage and the console: what every layer uses."""

@@ -1,0 +1,179 @@
+"""`raypruner serve` on Ray Serve. What needs no Ray is in test_gateway.py, test_proxy.py and test_agents.py."""
+
+import asyncio
+import contextlib
+import json
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+from starlette.responses import JSONResponse, StreamingResponse
+
+from examples import AWKWARD_OUTPUTS, listing, record, step
+from gateways import PATHS, Agent, metric, other_head
+from raypruner.client import Client
+from raypruner.heads.saved_head import SavedHead
+from raypruner.pruning.pruner import Pruner
+from raypruner.support.processes import free_port
+from services import actors, hosts_in_use, is_running, run, started, wait_for
+from upstream import ScriptedUpstream
+
+pytestmark = pytest.mark.slow
+
+
+@dataclass
+class Served:
+    process: psutil.Process
+    url: str
+    http: httpx.Client
+    upstream: ScriptedUpstream
+
+    def prune(self, body):
+        return self.http.post("/prune", content=json.dumps(body)).json()
+
+    def metric(self, name):
+        return metric(self.http, name)
+
+
+def statuses_until_healthy(process, http):
+    statuses = set()
+
+    def healthy():
+        assert process.poll() is None, "the server ended"
+        with contextlib.suppress(httpx.TransportError):
+            statuses.add(http.get("/health").status_code)
+        return 200 in statuses
+
+    wait_for(healthy)
+    return statuses
+
+
+@pytest.fixture(scope="module")
+def server(head_folder, tmp_path_factory):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    settings = ["deadline_s=4", "max_body_mb=4", "replicas=2", f"store.url={tmp_path_factory.mktemp('store')}/db"]
+    with ScriptedUpstream() as upstream, httpx.Client(base_url=url, timeout=60) as http:
+        options = ["--head", head_folder, "--port", port, "--upstream", upstream.url]
+        with started("raypruner", "serve", *options, *settings) as process:
+            assert statuses_until_healthy(process, http) <= {200, 503}
+            yield Served(process, url, http, upstream)
+            children = process.children(recursive=True)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 0
+            wait_for(lambda: not any(map(is_running, children)), seconds=20)
+
+
+def test_concurrent_requests_get_the_offline_answers(server, head_folder):
+    requests = [{"output": listing(20) + text, "task": name} for name, text in AWKWARD_OUTPUTS.items()]
+    wait_for(lambda: not any(server.prune(record(**request))["skipped"] for request in requests))  # both are up
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda request: server.prune(record(**request)), requests))
+    pruner = Pruner.load(SavedHead.load(head_folder))
+    for request, answer in zip(requests, answers, strict=True):
+        assert answer["line_scores"] == pytest.approx(pruner.score([step(**request)])[0], abs=1e-3)
+        offline = pruner.decide(step(**request), np.array(answer["line_scores"]))
+        assert (answer["pruned_code"], answer["kept_lines"]) == (offline.text, offline.kept_lines)
+
+
+def test_health_and_loopback(server):
+    assert server.http.get("/health").json() == {"status": "ok"}
+    assert hosts_in_use(server.process) == {"127.0.0.1"}
+    assert server.http.get("/metrics", headers={"origin": "https://example.com"}).status_code == 403
+
+
+def test_a_run_comes_back_to_the_replica_that_holds_its_prefix(server):
+    for number in range(8):  # by chance, 1 in 256 would pass
+        history, task = [{"role": "assistant", "content": listing(25, seed=number)}], f"Task {number}."
+        before = server.metric("forwarded_tokens")
+        first = server.prune(record(listing(20), task, history))
+        cold = server.metric("forwarded_tokens") - before
+        server.prune(record(listing(20, seed=1), task, history))
+        assert server.metric("forwarded_tokens") - before - cold < first["original_tokens"] + 20 < cold - 100
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_the_proxy_prunes_in_the_background_and_streams(server, api):
+    server.upstream.reset(["ls"] * 3)
+    agent, scored = Agent(api, task=api, stream=True).add(), server.metric("backbone_seconds")
+    assert agent.post(server.http).content == b"".join(server.upstream.seen[0].answer)
+    wait_for(lambda: server.metric("backbone_seconds") > scored and not server.metric("queue"))
+    server.http.get("/health")
+    assert agent.add("ok").send(server, settle=False) == "pruned=1, short=1"
+
+
+def test_headers_and_the_ends_of_streams_pass_through_ray(server):
+    closed = threading.Event()
+
+    async def stream(fails):
+        try:
+            yield b"data: 1\n\n"
+            await asyncio.sleep(0.1 if fails else 600)
+            raise OSError
+        finally:
+            closed.set()
+
+    server.upstream.override = lambda _: StreamingResponse(stream(False))
+    with server.http.stream("POST", PATHS["chat"], json=Agent().body()) as response:
+        assert next(response.iter_raw()) == b"data: 1\n\n"
+    assert closed.wait(30)
+    server.upstream.override = lambda _: StreamingResponse(stream(True))
+    with pytest.raises(httpx.RemoteProtocolError):
+        Agent().post(server.http)
+    server.upstream.override = lambda _: JSONResponse({}, 429, {"x-request-id": "req_1"})
+    response = server.http.get("/v1/files/a%2Fb?c=%20")
+    assert (response.status_code, server.upstream.seen[-1].url) == (429, "/v1/files/a%2Fb?c=%20")
+    assert response.headers.get_list("x-request-id") == ["req_1"]
+    server.upstream.reset()
+    assert server.http.get("/v1/unknown").status_code == 404
+
+
+def test_a_websocket_is_turned_to_http(server):
+    headers = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+    response = server.http.get("/v1/responses", headers={**headers, "sec-websocket-key": "A" * 22 + "=="})
+    assert response.status_code == 426
+
+
+def test_a_body_over_the_limit(server):
+    assert server.http.post("/prune", content=b" " * 5 * 2**20).status_code == 413
+
+
+def test_a_huge_log_passes_through_at_the_deadline_and_the_next_request_is_served(server):
+    log = listing(100_000)
+    late = server.prune(record(log))
+    assert (late["skipped"], late["pruned_code"] == log) == ("deadline", True)
+    assert wait_for(lambda: server.prune(record())["skipped"] is None, seconds=15)
+
+
+def test_a_swapped_head_and_a_killed_replica_cost_no_request(server, head_folder, tmp_path):
+    second = other_head(head_folder, tmp_path)
+    expected = {Pruner.load(SavedHead.load(head)).prune(step()).text: head for head in (head_folder, second)}
+    request, done, answers = record(), threading.Event(), []
+
+    def keep_asking():
+        with Client(server.url) as client:
+            while not done.wait(0.05):
+                answers.append(
+                    client.prune(listing(), request["tool_call"], request["history"], thought=request["thought"])
+                )
+
+    (asking := threading.Thread(target=keep_asking)).start()
+    try:
+        wait_for(lambda: answers)
+        assert str(second) in run("raypruner", "swap-head", second, "--url", server.url)
+        wait_for(lambda: expected[answers[-1].text] == second)
+        assert not any(answer.skipped for answer in answers)
+        [victim, _] = actors(server.process, "ServeReplica:raypruner:Worker")
+        victim.kill()
+        for number in range(8):
+            assert Agent(task=str(number)).add().send(server, settle=False) == "first_read=1"
+        wait_for(lambda: not any(server.prune(record(task=str(number)))["skipped"] for number in range(8)))
+    finally:
+        done.set()
+        asking.join()
+    assert all(answer.text == listing() if answer.skipped else answer.text in expected for answer in answers)
+    assert expected[server.prune(request)["pruned_code"]] == second

@@ -1,0 +1,93 @@
+"""Search spaces, and sweeps on real Ray Tune and MLflow."""
+
+import json
+import re
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from examples import corpus, write_jsonl
+from raypruner.support.errors import UserError
+from raypruner.support.settings import load_settings
+from raypruner.tracking.connection import connect
+from raypruner.tracking.registry import load_head
+from raypruner.training.sweep.space import SweepSettings, variants
+from services import REPOSITORY, run, started, trained_head, wait_for
+
+
+def chosen(space, *overrides):
+    return variants(load_settings(SweepSettings, space, overrides))
+
+
+def test_the_papers_ablation_has_ten_variants():
+    pairs = {(one.settings.train.loss, one.settings.head.length_embedding) for one in chosen("ablation")}
+    assert len(pairs) == len(chosen("ablation")) == 10
+
+
+@pytest.mark.parametrize("path", sorted((REPOSITORY / "tune/spaces").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_space_gives_the_same_variants_each_time(path):
+    assert chosen(path.stem) == chosen(str(path))
+    assert len({repr(one.settings) for one in chosen(path.stem)}) == len(chosen(path.stem)) > 1
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("sweep.space.train.loss=[hinge]", r"train\.loss"),
+        ("sweep.space.train.rate=[1]", r"train\.rate: unknown key"),
+        ("sweep.space.data=[a]", "data cannot be swept"),
+        ("sweep.seeds=999", "over the limit"),
+    ],
+)
+def test_a_bad_space_is_named(override, message):
+    with pytest.raises(UserError, match=message):
+        chosen("ablation", override)
+
+
+@pytest.mark.slow
+def test_a_sweep_outlives_a_failing_trial_and_an_interruption(cluster, backbone, tmp_path):
+    records = corpus()
+    for record in records:
+        record["tool_response"] = record["tool_response"].replace("gamma", "<script>")
+    space = tmp_path / "space.yaml"
+    space.write_text(
+        "extends: small\nsweep:\n  seeds: 2\n  parallel: 1\n  variants:\n"
+        "    idle: {train.learning_rate: 1e-9}\n    diverges: {train.learning_rate: 1e30}\n    learns: {}\n"
+    )
+    data = [f"data={write_jsonl(tmp_path / 'steps.jsonl', records)}", f"backbone.model={backbone.model}"]
+    shared = [*data, "train.learning_rate=3e-3", "train.epochs=4", "mlflow.experiment=sweep"]
+    options, log = ["--config", space, *shared], tmp_path / "log"
+    with log.open("w") as output, started("raypruner", "sweep", *options, output=output) as sweep:
+        wait_for(lambda: "1/6 idle" in log.read_text() or sweep.poll() is not None)
+        sweep.send_signal(signal.SIGINT)
+        assert sweep.wait(60) != 0
+    printed = run("ray", "job", "submit", "--", "tune/sweep.py", *options)
+    assert re.search(r"3 variants x 2 seeds, [123] done before", printed), log.read_text()
+    assert "winner by cut_at_90: learns" in printed
+
+    client = connect(None)
+    runs = {
+        one.info.run_name: one for one in client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
+    }
+    parent = runs.pop("space")
+    assert {one.data.tags["mlflow.parentRunId"] for one in runs.values()} == {parent.info.run_id}
+    assert {name: one.info.status for name, one in runs.items()} == {
+        f"{variant} seed={seed}": "FAILED" if variant == "diverges" else "FINISHED"
+        for variant in ("idle", "diverges", "learns")
+        for seed in (0, 1)
+    }
+    assert len(client.get_metric_history(runs["idle seed=0"].info.run_id, "train_loss")) == 4
+    assert "| learns " in parent.data.tags["mlflow.note.content"]
+    artifacts = Path(parent.info.artifact_uri.removeprefix("file://"))
+    table = json.loads((artifacts / "ablation.json").read_text())
+    [f1] = [row for row in table if (row["variant"], row["measure"]) == ("learns", "f1")]
+    assert f1["mean"] == pytest.approx(sum(runs[f"learns seed={seed}"].data.metrics["f1"] for seed in (0, 1)) / 2)
+    assert len(list(artifacts.glob("*.png"))) == 2
+    assert "&lt;script&gt;" in (artifacts / "outputs.html").read_text()
+
+    winner = client.get_run(client.get_model_version_by_alias("raypruner", "best").run_id)
+    seed = f"train.seed={winner.data.params['train.seed']}"
+    alone = load_head(str(trained_head(run("raypruner", "train", "--config=small", *shared, seed))))
+    torch.testing.assert_close(load_head("models:/raypruner@best").weights, alone.weights, atol=2e-2, rtol=0)

@@ -1,0 +1,187 @@
+"""The store, on SQLite and on a real Redis."""
+
+import shutil
+import sqlite3
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import redis
+
+from examples import listing
+from gateways import Agent, serving
+from raypruner.proxy.store import StoreFull, StoreSettings, base, open_store, sqlite
+from raypruner.proxy.store import redis as redis_store
+from raypruner.support.errors import UserError
+from raypruner.support.processes import free_port, listens
+from services import started, wait_for
+from upstream import ScriptedUpstream
+
+HOUR, KB = 3600, b"x" * 1024
+
+
+def redis_server(port):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    return started("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", output=subprocess.DEVNULL)
+
+
+@pytest.fixture(scope="module")
+def redis_url():
+    with redis_server(port := free_port()):
+        wait_for(lambda: listens(port))
+        yield f"redis://127.0.0.1:{port}"
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "new" / "store.db")
+    redis.from_url(url := request.getfixturevalue("redis_url")).flushall()
+    return url
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=time.time())
+    for module in (base, sqlite, redis_store):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now))
+    return clock
+
+
+@pytest.fixture(scope="module")
+def upstream():
+    with ScriptedUpstream() as upstream:
+        yield upstream
+
+
+def test_the_first_writer_wins(url):
+    with ThreadPoolExecutor(4) as pool:
+        stores = list(pool.map(open_store, [StoreSettings(url=url)] * 4))
+        for key in map(str, range(20)):
+            firsts = list(pool.map(lambda n, key=key: stores[n].add(key, b"%d" % n), range(4)))
+            [winner] = [b"%d" % n for n in range(4) if firsts[n] is None]
+            assert set(firsts) == {None, winner} == {None, stores[0].get([key])[key]}
+
+
+def test_keys_and_totals(url, clock):
+    store = open_store(StoreSettings(url=url))
+    for key in ("a:1", "a:2", "b:1"):
+        clock.now += HOUR
+        store.add(key, KB)
+        store.increase({"n": 1.5, key: 1})
+    clock.now += HOUR
+    assert store.touch(["a:1", "c"]) == {"a:1"}
+    assert store.keys("a:") == ["a:1", "a:2"]
+    assert open_store(StoreSettings(url=url)).totals() == {"n": 4.5, "a:1": 1, "a:2": 1, "b:1": 1}
+
+
+def test_what_is_not_used_expires(url, clock):
+    store = open_store(StoreSettings(url=url, max_days=1))
+    for number in range(40):
+        store.add(str(number), KB)
+    for _ in range(3):
+        clock.now += 10 * HOUR
+        store.get(["7"])
+        store.expire()
+    assert store.keys("") == ["7"]
+
+
+def test_the_size_is_bounded_and_only_idle_entries_give_way(url, clock):
+    store = open_store(StoreSettings(url=url, max_mb=1, live_hours=1))
+    store.add("live", KB)
+    for number in range(300):
+        clock.now += HOUR / 6
+        store.add(str(number), 20 * KB)
+        assert store.get(["live"])
+        assert store.size() < 1.01 * 2**20
+    with pytest.raises(StoreFull):
+        for number in range(300, 400):
+            store.add(str(number), 20 * KB)
+    assert len(store.get(["live", "295", "300"])) == 3
+    assert store.add("live", 100 * KB) == KB
+
+
+def test_a_newer_format_is_refused(url):
+    open_store(StoreSettings(url=url))
+    if url.startswith("redis"):
+        redis.from_url(url).set("raypruner:format_version", 2)
+    else:
+        sqlite3.connect(url).execute("PRAGMA user_version = 2").connection.close()
+    with pytest.raises(UserError, match="needs a newer raypruner"):
+        open_store(StoreSettings(url=url))
+
+
+def test_only_the_owner_can_read_the_file(tmp_path):
+    store = open_store(StoreSettings(url=str(tmp_path / "store.db")))
+    store.add("key", KB)
+    files = [tmp_path / f"store.db{end}" for end in ("", "-wal", "-shm")]
+    assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+    files[0].chmod(0o644)
+    open_store(store.settings)
+    assert files[0].stat().st_mode & 0o777 == 0o600
+
+
+def test_what_is_no_store_is_refused_and_left_alone(tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("My notes.\n" * 99)
+    sqlite3.connect(other := tmp_path / "mlflow.db").execute("CREATE TABLE runs (id)").connection.close()
+    before = [(path.read_bytes(), path.stat().st_mode) for path in (notes, other)]
+    for url, message in [
+        (notes, "not a database"),
+        (other, "another program's database"),
+        (tmp_path, "cannot open"),
+        ("postgres://me:hunter2@localhost/db", "neither a file nor redis"),
+        (f"redis://:hunter2@127.0.0.1:{free_port()}", "cannot use"),
+    ]:
+        with pytest.raises(UserError, match=message) as refusal:
+            open_store(StoreSettings(url=str(url)))
+        assert "hunter2" not in str(refusal.value)
+    assert [(path.read_bytes(), path.stat().st_mode) for path in (notes, other)] == before
+
+
+def test_a_run_keeps_its_bytes_over_a_restart_with_other_settings(url, head_folder, upstream):
+    run = Agent()
+    with serving(head_folder, url, upstream=upstream.url) as server:
+        for output in (listing(), listing(10), listing(seed=1)):
+            run.add(output).send(server)
+    before = upstream.seen[-1].outputs()
+    with serving(head_folder, url, upstream=upstream.url, threshold=0.9, guards={"min_chars": 0}) as server:
+        assert run.add("ok").send(server) == "one_line=1, pruned=2, short=1"
+        assert server.metric('outputs_total{outcome="pruned"') == 2
+    assert upstream.seen[-1].outputs()[:2] == before[:2]
+
+
+def test_a_full_store_stops_new_pruning_and_changes_no_run(head_folder, upstream, tmp_path):
+    with serving(head_folder, {"url": str(tmp_path / "db"), "max_mb": 0.07}, upstream=upstream.url) as server:
+        upstream.reset()
+        run = Agent()
+        outcomes = [run.add(listing(150, seed=number)).send(server) for number in range(9)]
+        assert "pruned" in outcomes[1]
+        assert "store_full" in outcomes[-1]
+        assert server.http.get("/raypruner/outputs/call_0", headers=run.headers).json()["text"] == run.outputs[0]
+    for number in range(8):
+        assert len({seen.outputs()[number] for seen in upstream.seen[number + 1 :]}) == 1
+
+
+def test_a_run_goes_on_unchanged_while_redis_is_down_and_when_it_is_back_empty(head_folder, upstream):
+    run, port = Agent(), free_port()
+    with redis_server(port) as process:
+        wait_for(lambda: listens(port))
+        with serving(head_folder, f"redis://127.0.0.1:{port}", upstream=upstream.url) as server:
+            upstream.reset()
+            run.add().send(server)
+            run.add().send(server)
+            process.kill()
+            process.wait()
+            assert run.add().send(server) == "pruned=1, store_error=2"
+            assert server.metric('outputs_total{outcome="store_error"') == 1
+            assert server.http.get("/raypruner/outputs").status_code == 503
+            with redis_server(port):
+                wait_for(lambda: listens(port))
+                run.add().send(server)
+                assert run.add("ok").send(server) == "late=1, pruned=2, short=1, unseen=1"
+                assert server.http.get("/raypruner/outputs/call_0", headers=run.headers).status_code == 200
+    for number in range(4):
+        assert len({seen.outputs()[number] for seen in upstream.seen[number + 1 :]}) == 1
