@@ -1,25 +1,20 @@
+"""Fixtures for all tests. They import torch only when they are used, so that light tests start at once."""
+
 import logging
 import os
 import secrets
 import tempfile
 from pathlib import Path
 
-import boto3
 import pytest
-import torch
 from hypothesis import settings
-from transformers import AutoTokenizer
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
-from raypruner.backbone.identity import pin
 from raypruner.cluster import local
 from raypruner.cluster.environment import LOOPBACK, prepare_process
-from raypruner.heads.saved_head import SavedHead
-from raypruner.heads.token_head import Head, HeadConfig
 from raypruner.support.processes import free_port
 from raypruner.support.storage import locate
 from services import is_running, run
-from tiny import SMOLLM, tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -50,6 +45,10 @@ def private_environment():
 @pytest.fixture(scope="session")
 def save_backbone(tmp_path_factory):
     """Saves a tiny random model with a real tokenizer, and returns its folder."""
+    from transformers import AutoTokenizer
+
+    from tiny import SMOLLM, tiny_model
+
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
 
     def save(model_type="llama", seed=0, **changes):
@@ -63,12 +62,19 @@ def save_backbone(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def backbone(save_backbone):
+    from raypruner.backbone.identity import pin
+
     return pin(BackboneConfig(str(save_backbone()), precision="float32"))
 
 
 @pytest.fixture(scope="session")
 def head_folder(backbone, tmp_path_factory):
     """A random head whose threshold drops about half of the lines."""
+    import torch
+
+    from raypruner.heads.saved_head import SavedHead
+    from raypruner.heads.token_head import Head, HeadConfig
+
     torch.manual_seed(0)
     head, folder = Head(64, HeadConfig()), tmp_path_factory.mktemp("head")
     weights = head.state_dict()
@@ -103,6 +109,8 @@ def s3_endpoint():
 
 @pytest.fixture
 def bucket(s3_endpoint, monkeypatch):
+    import boto3
+
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
     name = secrets.token_hex(6)
     boto3.client("s3", region_name="us-east-1").create_bucket(Bucket=name)
