@@ -14,10 +14,10 @@ from sklearn.linear_model import LogisticRegression
 from raypruner.heads.metrics import line_metrics
 from raypruner.labelling.hindsight import WEIGHTS, hindsight_labels, signals
 from raypruner.labelling.settings import LabelSettings
+from raypruner.logs.quotes import edited_lines, quoted_lines
 from raypruner.logs.reading import read_runs
 from raypruner.logs.source import SourceReader, find_sources
-from raypruner.text.outline import Outline
-from raypruner.text.quotes import edited_lines, quoted_lines
+from raypruner.text.layout import Layout
 
 FOLDS = 5
 
@@ -35,7 +35,7 @@ def truth(entries):
 
 
 def fit(entries):
-    found = [signals(entry.step, entry.step.reply, Outline.of(entry.step.output)) for entry in entries]
+    found = [signals(entry.step, entry.step.reply, Layout.of(entry.step.output)) for entry in entries]
     table = np.concatenate([np.stack(list(columns.values()), 1) for columns in found])
     model = LogisticRegression(C=0.3, solver="newton-cholesky", fit_intercept=False).fit(table, truth(entries))
     return {name: round(float(weight), 2) for name, weight in zip(found[0], model.coef_[0], strict=True)}

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from examples import AWKWARD_OUTPUTS, listing, step
 from raypruner.pruning.decision import choose_lines
-from raypruner.pruning.guards import GuardConfig, error_lines, reason_to_skip
+from raypruner.pruning.guards import GuardConfig, reason_to_skip
+from raypruner.text.diagnostics import error_lines
 from raypruner.text.lines import split_lines
 from raypruner.text.markers import render
 

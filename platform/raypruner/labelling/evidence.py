@@ -1,4 +1,4 @@
-"""Signs that the agent used a line: it quoted, opened, searched for or spoke of it."""
+"""A line was needed if the agent quoted, opened, searched for or spoke of it. Its form is evidence too."""
 
 import math
 import re
@@ -7,10 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from raypruner.logs.quotes import quoted_lines
 from raypruner.logs.step import Call, Message, Step
 from raypruner.logs.task import task_statement
-from raypruner.text.outline import Outline
-from raypruner.text.quotes import quoted_lines
+from raypruner.text.diagnostics import error_lines
+from raypruner.text.layout import Layout
+from raypruner.text.lines import visible
 
 _NAME = re.compile(r"[A-Za-z_]\w{2,}")
 _LOOKS_LIKE_CODE = re.compile(r"_|[a-z][A-Z]|[A-Z]{2}[a-z]|\d")
@@ -27,41 +29,65 @@ _COMMON = frozenset(
     "let now see file line lines code which then than else when what how where should need also but its use".split()
 )
 _TASK_CHARS = 4000
+_FORMS = {
+    "punctuation": r"[\W_]+$",
+    "wrapper": r"</?[a-z_]+>$|OBSERVATION:$|bash-\$$|\((?:Open file|Current directory): |\[(?:Current work|Python int)"
+    r"|Review the changes|Chunk ID: |Wall time: |Output:$|Please try a different|The output of your last command"
+    r"|If you're (?:looking|using)|If you really need",
+    "heading": r"(?:Observation: )?(?:Here's the |The file \S+ has been|\[File: |Found \d+ matches|File created)",
+    "exit_status": r"<returncode>|.{0,40}\b[Ee]xit(?:ed with)? code",
+    "import": r"\s*(?:import |from \S+ import |package |use |using |#include)",
+    "branch": r"\s*(?:\} )?(?:if|elif|else|for|while|try|except|catch|with|switch|match|return|raise|throw|yield)\b",
+    "library": r".*(?:site-packages|node_modules|/lib/python\d|__pycache__|\.pyc$)",
+    "warning": r".*(?:Warning|warn)",
+    "passed": r".*(?: PASSED\b|\.\.\. ok$| ok$)",
+    "changed": r"[+-](?![+-])",
+    "diff_header": r"diff --git|@@ |\+\+\+ |--- a/",
+    "pointed_at": r"> {2,}\S|E {2,}\S",
+}
 
 
-def evidence(step: Step, reply: Message, outline: Outline) -> dict[str, np.ndarray]:
+def line_forms(layout: Layout) -> dict[str, np.ndarray]:
+    """Say of each line whether it has each named form."""
+    texts, count = layout.texts, len(layout.lines)
+    forms = {name: np.array([bool(re.match(form, text)) for text in texts]) for name, form in _FORMS.items()}
+    forms["library"] |= np.array(["site-packages" in line for line in layout.lines])
+    forms["error"] = _mask(error_lines(layout.lines), count) & ~forms["exit_status"]
+    forms["repeated"] = ~_mask({text: line for line, text in reversed(list(enumerate(texts)))}.values(), count)
+    forms["definition"] = layout.definitions() == np.arange(count)
+    return {**forms, "blank": layout.blank, "prose": layout.prose}
+
+
+def evidence(step: Step, reply: Message, layout: Layout) -> dict[str, np.ndarray]:
     """Each signal is between 0 and 1 for every line."""
-    count = len(outline.lines)
+    count = len(layout.lines)
     acted = "\n".join(call.argument_text() for call in reply.calls)
     searched = " ".join(
         found for call in reply.calls for found in _SEARCH.findall(f"{call.name} {call.argument_text()}")
     )
     asked, task = step.call.argument_text(), task_statement(step)[:_TASK_CHARS]
-    names, parts = _Words(_names(text) for text in outline.texts), _Words(_parts(line) for line in outline.lines)
+    names, parts = _Words(_names(text) for text in layout.texts), _Words(_parts(visible(line)) for line in layout.lines)
     sources = {"said": reply.content, "acted": acted, "thought": step.thought, "asked": asked, "task": task}
     signals = {
         "quoted": _mask(quoted_lines(step.output, reply), count),
         "just_written": _mask(quoted_lines(step.output, Message("user", asked)), count),
         "searched": names.overlap(_names(searched)),
-        "file_opened": _paths_named(outline, acted),
-        "file_said": _paths_named(outline, reply.content),
-        "number_said": np.isin(outline.numbers, [int(n) for n in _LINE_NUMBER.findall(reply.text()) if int(n)]),
-        "range_opened": _in_ranges(outline.numbers, [span for call in reply.calls for span in _ranges(call)]),
-    }
-    defined = {
-        line: outline.name_defined(line).lower() for line in np.flatnonzero(outline.forms["definition"]).tolist()
+        "file_opened": _paths_named(layout, acted),
+        "file_said": _paths_named(layout, reply.content),
+        "number_said": np.isin(layout.numbers, [int(n) for n in _LINE_NUMBER.findall(reply.text()) if int(n)]),
+        "range_opened": _in_ranges(layout.numbers, [span for call in reply.calls for span in _ranges(call)]),
     }
     for source, text in sources.items():
         code = _code_names(text)
         signals[f"{source}_code"] = names.overlap(code)
         signals[f"{source}_words"] = parts.overlap(_parts(text))
         signals[f"{source}_share"] = names.share(_names(text))
-        signals[f"{source}_defines"] = _mask((line for line, name in defined.items() if name in code), count)
+        signals[f"{source}_defines"] = np.array([(name or "").lower() in code for name in layout.names])
     return {name: signal.astype(np.float32) for name, signal in signals.items()}
 
 
 class _Words:
-    """The words of each line. Those that few lines have weigh more."""
+    """A word weighs more the fewer lines have it."""
 
     def __init__(self, lines: Iterable[set[str]]) -> None:
         self._lines = list(lines)
@@ -85,7 +111,7 @@ def _code_names(text: str) -> set[str]:
 
 
 def _parts(text: str) -> set[str]:
-    """The words inside names too, cut short so that `parser` meets `parsing`."""
+    """Split names into words, and cut each short so that `parser` meets `parsing`."""
     return {part[:5] for part in set(map(str.lower, _PART.findall(text))) - _COMMON}
 
 
@@ -93,12 +119,12 @@ def _mask(lines: Iterable[int], count: int) -> np.ndarray:
     return np.isin(np.arange(count), list(lines))
 
 
-def _paths_named(outline: Outline, text: str) -> np.ndarray:
-    """Lines that start or end with a file or folder that the text names, less so if many lines do."""
+def _paths_named(layout: Layout, text: str) -> np.ndarray:
+    """Score lines that start or end with a path that the text names. A path on many lines counts for less."""
     named = [path.strip("./").split("/")[-8:] for path in _PATH.findall(text) if "/" in path or "." in path.strip(".")]
     pieces = {"/".join(parts[n : n + size]) for parts in named for n in range(len(parts)) for size in (1, 2, 3)} - {""}
     found: list[str | None] = []
-    for line in outline.lines:
+    for line in map(visible, layout.lines):
         words = _PATH.findall(line)
         ends = ["/".join(word.strip("./").split("/")[-3:]) for word in words[:1] + words[-1:]]
         # A bare name counts only in a listing.
@@ -110,7 +136,7 @@ def _paths_named(outline: Outline, text: str) -> np.ndarray:
 
 
 def _ranges(call: Call) -> list[tuple[int, int]]:
-    """The lines of a file that the call shows."""
+    """Return the ranges of a file that the call shows."""
     start, length = call.arguments.get("offset"), call.arguments.get("limit")
     if isinstance(start, int) and isinstance(length, int):
         return [(start, start + length)]

@@ -1,4 +1,4 @@
-"""Labels from what the agent went on to do. They need no LLM.
+"""Hindsight labels come from what the agent went on to do, and need no LLM.
 
 A line's score is a weighted sum of named signals: evidence of its own use, of its neighbours' and of its
 definition's, and what kind of line it is. Errors and lines that were quoted or edited stay whatever
@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from raypruner.labelling.evidence import evidence
+from raypruner.labelling.evidence import evidence, line_forms
 from raypruner.logs.kinds import KINDS, kind_of
+from raypruner.logs.quotes import edited_lines, quoted_lines
 from raypruner.logs.step import Message, Step
-from raypruner.text.outline import Outline
-from raypruner.text.quotes import edited_lines, quoted_lines
+from raypruner.text.layout import Layout
 
-VERSION = 1
+VERSION = 2
 WEIGHTS = Path(__file__).with_name("hindsight.json")
 THRESHOLD = 0.33
 _SPREAD = (
@@ -28,18 +28,19 @@ _SPREAD = (
 
 
 def hindsight_labels(step: Step, turns: Sequence[Message], weights: Mapping[str, float] | None = None) -> np.ndarray:
-    """Whether to keep each line of an output that is not empty. `turns` are the agent's next messages, at least one."""
-    outline, weights = Outline.of(step.output), weights or _shipped_weights()
-    scores = np.sum([weights[name] * signal for name, signal in signals(step, turns[0], outline).items()], axis=0)
+    """Say which lines of a non-empty output to keep. `turns` are the agent's next messages, at least one."""
+    layout, weights = Layout.of(step.output), weights or _shipped_weights()
+    found = signals(step, turns[0], layout)
+    scores = np.sum([weights[name] * signal for name, signal in found.items()], axis=0)
     keep = scores > np.log(THRESHOLD / (1 - THRESHOLD))
-    keep |= outline.forms["exit_status"] | outline.forms["error"]
+    keep |= (found["exit_status"] + found["error"]) > 0
     keep[[scores.argmax(), *_used_lines(step, turns)]] = True
-    keep[[block for block in outline.blocks[keep] if block >= 0]] = True
+    keep[[block for block in layout.definitions()[keep] if block >= 0]] = True
     return keep
 
 
 def _used_lines(step: Step, turns: Sequence[Message]) -> set[int]:
-    """What use recall counts as used."""
+    """These are the lines that use recall counts."""
     return quoted_lines(step.output, *turns).union(*(edited_lines(step, turn) for turn in turns))
 
 
@@ -48,26 +49,26 @@ def _shipped_weights() -> dict[str, float]:
     return json.loads(WEIGHTS.read_bytes())
 
 
-def signals(step: Step, reply: Message, outline: Outline) -> dict[str, np.ndarray]:
-    count, kind = len(outline.lines), kind_of(step)
-    own = evidence(step, reply, outline)
-    found = {**own, **{name: form.astype(np.float32) for name, form in outline.forms.items()}}
+def signals(step: Step, reply: Message, layout: Layout) -> dict[str, np.ndarray]:
+    count, kind, blocks = len(layout.lines), kind_of(step), layout.definitions()
+    own = evidence(step, reply, layout)
+    found = {**own, **{name: form.astype(np.float32) for name, form in line_forms(layout).items()}}
     found |= {
         "always": np.ones(count),
         "length": np.full(count, np.log(count) / 5),
         "near_start": 1 / (1 + np.arange(count) / 3),
         "near_end": 1 / (1 + np.arange(count)[::-1] / 3),
-        "in_definition": outline.blocks >= 0,
+        "in_definition": blocks >= 0,
         **{f"{name}_output": np.full(count, name == kind) for name in KINDS},
     }
     for name in _SPREAD:
         found[f"{name}_nearby"] = _mean_nearby(found[name], 3)
-        found[f"{name}_in_block"] = _mean_of_block(found[name], outline.blocks)
+        found[f"{name}_in_block"] = _mean_of_block(found[name], blocks)
         found[f"{name}_overall"] = np.full(count, found[name].mean())
     for name in [name for name in own if name.endswith("_defines")]:
-        found[f"{name}_block"] = np.where(outline.blocks >= 0, own[name][outline.blocks], 0)
+        found[f"{name}_block"] = np.where(blocks >= 0, own[name][blocks], 0)
     strong = np.maximum.reduce([own[name] for name in ("quoted", "number_said", "said_code", "just_written")])
-    found["encloses_used"] = _most_inside(strong, outline.parents)
+    found["encloses_used"] = _most_inside(strong, layout.parents)
     found["defines_used"] = found["encloses_used"] * found["definition"]
     return found
 
@@ -82,7 +83,7 @@ def _mean_of_block(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
 
 
 def _most_inside(values: np.ndarray, parents: np.ndarray) -> np.ndarray:
-    most = np.zeros(len(values) + 1)
-    for line in reversed(range(len(values))):
+    most = np.zeros(len(values))
+    for line in reversed(np.flatnonzero(parents != np.arange(len(values))).tolist()):
         most[parents[line]] = max(most[parents[line]], most[line], values[line])
-    return most[:-1]
+    return most

@@ -1,4 +1,4 @@
-"""What kind of output a call gives."""
+"""A call's name and arguments tell what kind of output it gives."""
 
 import re
 

@@ -1,8 +1,9 @@
-"""From line scores to the lines that an agent gets."""
+"""Scores and guards together decide which lines an agent gets."""
 
 from collections.abc import Sequence
 
-from raypruner.pruning.guards import GuardConfig, diff_headers, error_lines, json_lines
+from raypruner.pruning.guards import GuardConfig, diff_headers, json_lines
+from raypruner.text.diagnostics import error_lines
 from raypruner.text.markers import close_small_gaps
 
 

@@ -1,4 +1,4 @@
-"""What stays whatever the head says."""
+"""Guards keep outputs and lines whatever the head scores."""
 
 import json
 import re
@@ -30,28 +30,6 @@ class GuardConfig:
 
 
 _WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
-_ERROR_LINE = re.compile(
-    r"""
-    # exit status
-      <returncode> | (?i:\b(?:exit(?:ed)?(?:\ with)?[ _](?:code|status)|return\ ?code)\W{1,4}\d)
-    | ^make(?:\[\d+\])?:\ \*\*\* | ^(?:Segmentation\ fault|Killed|Aborted)\b
-    # exceptions
-    | ^\s*Traceback\ \(most\ recent | ^E\ {2,}\S | ^(?:Exception\ in\ thread|Caused\ by:|panic:) | \bpanicked\ at\b
-    | ^(?:Uncaught\ )?(?:[\w$]+\.)*\w*(?:Error|Exception|Interrupt|Exit|DoesNotExist)(?::|\ \[|\s*$)
-    | ^\s+(?:[\w$]+\.)*\w*(?:Error|Exception):\ \S | ^(?:[a-z_]\w*\.)+[A-Z]\w+:\ \S
-    # compilers and shells
-    | ^(?i:error|fatal)(?:\[\w+\])?: | ^\S+:\ (?:fatal\ )?error(?:\ \w+)?: | ^\[ERROR\] | ^npm\ (?:ERR!|error)
-    | :\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied)
-    # failed tests
-    | ^\s*(?:---\ )?(?:FAIL|FAILED|ERROR)(?::|\ |\t|$) | ^\S+::.*\ (?:FAILED|ERROR)\b
-    | \.\.\.\ (?:FAIL|FAILED|ERROR)\s*$
-    | ^_{3,}\ \S.*\ _{3,}\s*$ | ^not\ ok\ \d | ^\s*[●✕✗]\ \S
-    # totals
-    | \b\d+\ (?:passed|failed|passing|failing)\b | \b\d+\ errors?\ in\  | ^Ran\ \d+\ tests? | ^OK(?:\ \(.*\))?\s*$
-    | \bTests\ run:\ \d | \bBUILD\ (?:FAILURE|FAILED|SUCCESS)
-    """,
-    re.VERBOSE,
-)
 _HUNK = re.compile(r"@@+ -\d")
 _FILE_HEADER = (
     "diff -", "index ", "Index: ", "===", "old mode ", "new mode ", "new file mode ", "deleted file mode ",
@@ -60,7 +38,7 @@ _FILE_HEADER = (
 
 
 def reason_to_skip(step: Step, config: GuardConfig) -> str | None:
-    """Why this output passes through unscored, if it does."""
+    """Return why this output passes through unscored, or None if it is to be scored."""
     if not step.output or len(step.output) < config.min_chars:
         return "short"
     if any(fnmatchcase(step.call.name, pattern) for pattern in config.exempt_tools):
@@ -74,21 +52,14 @@ def reason_to_skip(step: Step, config: GuardConfig) -> str | None:
 
 
 def cuts_too_little(step: Step, pruned: str, config: GuardConfig) -> bool:
-    """To change an output that the model has read misses the prompt cache, which a small cut never repays.
-
-    And code of which much is needed is the code that the agent works on, and may write out again whole.
-    """
+    """A small cut never repays the cache miss of changing an output that the model has read."""
+    # If much of a file is needed, the agent is working on it and may write it out again whole.
     least = config.min_code_cut if shows_code(step) else config.min_cut
     return step.reply is not None and len(pruned) > (1 - least) * len(step.output)
 
 
-def error_lines(lines: Sequence[str]) -> set[int]:
-    """Exit status, exceptions, failed tests and test totals."""
-    return {index for index, line in enumerate(lines) if _ERROR_LINE.search(visible(line))}
-
-
 def json_lines(lines: Sequence[str]) -> set[int]:
-    """A one-line JSON document that is most of the output, inside whatever the harness wrapped around it."""
+    """Find a one-line JSON document that makes up most of the output."""
     index = max(range(len(lines)), key=lambda i: len(lines[i]))
     if 2 * len(lines[index]) < sum(map(len, lines)):
         return set()
@@ -100,7 +71,7 @@ def json_lines(lines: Sequence[str]) -> set[int]:
 
 
 def diff_headers(lines: Sequence[str], keep: Sequence[bool]) -> set[int]:
-    """The file and hunk headers above kept lines of a unified diff."""
+    """Find the file and hunk headers above kept lines of a unified diff."""
     plain = [visible(line) for line in lines]
     needed: set[int] = set()
     file_header = range(0)
@@ -117,7 +88,7 @@ def diff_headers(lines: Sequence[str], keep: Sequence[bool]) -> set[int]:
 
 
 def _file_header_above(lines: Sequence[str], hunk: int) -> range:
-    """The `---` and `+++` pair right above a hunk header, with git's lines above them."""
+    """Find the `---` and `+++` pair right above a hunk header, with git's lines above them."""
     if not 2 <= hunk < len(lines) or not _HUNK.match(lines[hunk]):
         return range(0)
     if not (lines[hunk - 2].startswith("--- ") and lines[hunk - 1].startswith("+++ ")):

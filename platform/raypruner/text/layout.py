@@ -1,4 +1,4 @@
-"""The structure of an output, by indentation and a few patterns that most languages share."""
+"""The structure of an output is read from indentation and a few patterns that most languages share."""
 
 import re
 from dataclasses import dataclass
@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from raypruner.text.lines import split_lines
-from raypruner.text.quotes import split_number
+from raypruner.text.lines import split_lines, split_number
 
 _DEFINITION = re.compile(
     r"\s*(?:(?:public|private|protected|static|final|abstract|async|export|default|pub|synchronized) +)*"
@@ -23,24 +22,24 @@ _CLOSES = re.compile(r"\s*[)\]}]")
 
 @dataclass(frozen=True)
 class Layout:
-    """Arrays with an entry for each line."""
+    """Each field has one entry per line."""
 
     lines: list[str]
     texts: list[str]
-    """Without a viewer's line numbers."""
+    """A line's text is the line without the number that a viewer put before it."""
     names: list[str | None]
-    """Of what the line defines."""
+    """A line that defines a function or type has its name here."""
     numbers: np.ndarray
     indents: np.ndarray
     blank: np.ndarray
     prose: np.ndarray
-    """Comments and docstrings."""
+    """Comments and docstrings are prose."""
     parents: np.ndarray
-    """The nearest line above that is indented less, or the line itself."""
+    """A parent is the nearest line above that is indented less. A line without one is its own."""
     blocks: np.ndarray
-    """The first line of the definition, or of the stretch between definitions, that holds the line."""
+    """A block is a definition or the stretch between two. Each line points to the first line of its block."""
     paragraphs: np.ndarray
-    """The first line after the last blank one."""
+    """Each line points to the first line after the last blank one."""
 
     @classmethod
     def of(cls, output: str) -> Self:
@@ -56,8 +55,15 @@ class Layout:
         return cls(lines, list(texts), names, found, indents, blank, prose, parents, blocks, paragraphs)
 
     def links(self) -> np.ndarray:
-        """[lines, 3]: how many lines up the parent, the block and the paragraph begin."""
+        """Return [lines, 3]: how many lines up the parent, the block and the paragraph begin."""
         return np.arange(len(self.lines))[:, None] - np.stack([self.parents, self.blocks, self.paragraphs], axis=1)
+
+    def definitions(self) -> np.ndarray:
+        """Return the innermost definition that each line is or is in, or -1."""
+        found = [-1] * len(self.lines)
+        for line, parent in enumerate(self.parents.tolist()):
+            found[line] = line if self.names[line] and not self.prose[line] else found[parent]
+        return np.array(found)
 
 
 def _docstrings(texts: tuple[str, ...]) -> np.ndarray:

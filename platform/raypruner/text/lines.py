@@ -1,4 +1,4 @@
-"""What a line is: text up to and including `\\n`, and no other break."""
+"""A line is the text up to and including `\\n`, and no other character breaks one."""
 
 import re
 from collections.abc import Iterable
@@ -8,22 +8,31 @@ import numpy as np
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# What `cat -n`, `nl`, `grep -n` and editors put before a line's own text.
+_NUMBERED = re.compile(r"(?:\s*|[^\s:]*[./][^\s:]*?[:-])(\d{1,7})(?:[:\t→|-]| {2}|$)")
 # Patterns read this much of a line, which bounds their cost on minified files.
 _LINE_HEAD = 400
 
 
 def split_lines(text: str) -> list[str]:
-    """The lines with their endings, so that joining them gives the text back."""
+    """Lines keep their endings, so joining them gives the text back."""
     return _LINE.findall(text)
 
 
 def visible(line: str) -> str:
-    """The start of the line as a terminal shows it: no colours, and a progress bar's last state."""
+    """Return the start of the line as a terminal shows it: no colours, and a progress bar's last state."""
     return _COLOUR.sub("", line.rstrip("\r\n").rpartition("\r")[2][:_LINE_HEAD])
 
 
+def split_number(line: str) -> tuple[int | None, str]:
+    """Return the number that a viewer printed before the line, and the line's own text."""
+    text = visible(line)
+    numbered = _NUMBERED.match(text)
+    return (int(numbered[1]), text[numbered.end() :]) if numbered else (None, text)
+
+
 def lines_at(text: str, offsets: Iterable[int]) -> np.ndarray:
-    """The line, from 0, that holds each character offset."""
+    """Return the line, from 0, that holds each character offset."""
     ends = np.fromiter(accumulate(map(len, split_lines(text))), np.int64)
     return np.searchsorted(ends, np.fromiter(offsets, np.int64), side="right").astype(np.int32)
 

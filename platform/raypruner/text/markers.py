@@ -1,4 +1,4 @@
-"""Putting kept lines and gap markers together."""
+"""A pruned text is its kept lines, with a marker for each gap."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby

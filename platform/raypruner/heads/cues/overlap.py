@@ -1,4 +1,4 @@
-"""Cues from what each line has in common with a text, such as the task or the agent's next message."""
+"""These cues measure what each line shares with a text, such as the task or the agent's next message."""
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
@@ -19,12 +19,12 @@ _COMMON_WORDS = """
     on or private public py return s self so static str string t testbed that the this to true void was we will with
 """
 _COMMON = frozenset(_COMMON_WORDS.split())
-# Of a text's start and end. Longer ones are mostly files that the agent writes.
+# This much is read at each end of a text. Longer texts are mostly files that the agent writes.
 _TEXT_CHARS = 6000
 
 
 class _Terms:
-    """The terms of every line, each weighed by how few lines have it."""
+    """A term weighs more the fewer lines have it."""
 
     def __init__(self, per_line: Sequence[Iterable[Hashable]]) -> None:
         self._ids: dict[Hashable, int] = {}
@@ -35,7 +35,7 @@ class _Terms:
         self._totals = np.bincount(self._lines, self._weights, self._count)
 
     def shared(self, terms: Iterable[Hashable]) -> tuple[np.ndarray, np.ndarray]:
-        """For each line, the weight that it shares, and that as a part of its whole weight."""
+        """Return the weight that each line shares with the terms, in all and as a share of its own."""
         present = np.zeros(len(self._ids), bool)
         present[[self._ids[term] for term in self._ids.keys() & terms]] = True
         weight = np.bincount(self._lines, self._weights * present[self._terms], self._count)
@@ -80,7 +80,7 @@ class Overlap:
         return np.array(columns, np.float32).T
 
     def _numbers(self, text: str, words: set[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Whether the text gives a line's number, and whether it gives a range around it: the narrower the more."""
+        """Mark the lines that the text names by number, and by a range. A narrow range counts for more."""
         numbers = self._layout.numbers
         given = np.isin(numbers, [int(word) for word in words if word.isdecimal() and len(word) < 8]) & (numbers > 9)
         within = np.zeros(len(numbers))
@@ -100,5 +100,5 @@ def _parts(words: Iterable[str]) -> Iterable[str]:
 
 @lru_cache(maxsize=2**14)
 def _stems(word: str) -> tuple[str, ...]:
-    """`parseHeaders` and "parsing the header" have both of theirs in common."""
+    """`parseHeaders` and "parsing the header" give the same stems."""
     return tuple(part.lower().rstrip("se")[:5] for part in _PART.findall(word) if part.lower() not in _COMMON)

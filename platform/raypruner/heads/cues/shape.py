@@ -1,4 +1,4 @@
-"""Cues from the lines alone."""
+"""These cues describe each line by itself and by its place in the output."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ import numpy as np
 
 from raypruner.logs.kinds import KINDS, kind_of
 from raypruner.logs.step import Step
-from raypruner.pruning.guards import error_lines
+from raypruner.text.diagnostics import error_lines
 from raypruner.text.layout import Layout
 
 _PATTERNS = [

@@ -1,4 +1,4 @@
-"""All the cues of an output, a row for each line."""
+"""The cue table of an output has a row for each line."""
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from raypruner.logs.task import task_statement
 from raypruner.text.layout import Layout
 
 REPLY_WIDTH = 2 * Overlap.WIDTH + 1
-"""The last columns. They are zero until the agent has replied."""
+"""The last columns are zero until the agent has replied."""
 WIDTH = shape.WIDTH + 5 * Overlap.WIDTH + REPLY_WIDTH
 _EARLIER_TURNS = 3
 
 
 def cue_table(step: Step) -> tuple[np.ndarray, np.ndarray]:
-    """The cues, and `Layout.links`."""
+    """Return the cues and `Layout.links`."""
     layout = Layout.of(step.output)
     overlap, count = Overlap(layout), len(layout.lines)
     turns = [message for message in step.history if message.role == "assistant"][-1 - _EARLIER_TURNS :]
