@@ -10,7 +10,7 @@ from raypruner.evaluation.uses import later_uses
 from raypruner.heads.metrics import Ranking
 from raypruner.logs.run import Run
 from raypruner.logs.step import Call, Message
-from raypruner.pruning.prices import CacheSettings, Prices, bill
+from raypruner.pruning.prices import CacheSettings, Prices, PromptCache, shared_messages
 
 SOURCE = "def load(path):\n    text = read_text(path, encoding)\n    return parse_rows(text, strict)\n"
 QUOTE = "return parse_rows(text, strict)"
@@ -70,11 +70,15 @@ def test_an_edit_by_line_number_is_a_use():
 
 
 def cost(*prompts, **cache):
-    """A character is a token, and with its frame each message is 100."""
-    prices = Prices(input=1e6, cached_read=1e5, cache_write=1.25e6, output=0)
-    settings = CacheSettings(**{"min_tokens": 0, "step_tokens": 1, **cache})
-    found = bill([[letter * 96 for letter in prompt] for prompt in prompts], 0, len, prices, settings)
-    return found.prompt_tokens, pytest.approx(found.automatic), pytest.approx(found.breakpoints)
+    """Each letter is a message of 100 tokens."""
+    prices, settings = (
+        Prices(input=1e6, read=0.1, write=1.25),
+        CacheSettings(**{"min_tokens": 0, "step_tokens": 1, **cache}),
+    )
+    sizes = [[100] * len(prompt) for prompt in prompts]
+    shared = list(map(shared_messages, ["", *prompts], [*prompts, prompts[-1]]))
+    requests = [map(PromptCache(settings, marks).charge, sizes, shared, shared[1:]) for marks in (False, True)]
+    return sum(map(sum, sizes)), *(pytest.approx(sum(prices.of(*one) for one in run)) for run in requests)
 
 
 def test_a_growing_prompt_is_paid_for_once_and_then_read():

@@ -11,12 +11,14 @@ from pydantic import Field
 from raypruner.evaluation.contenders import Contender
 from raypruner.evaluation.uses import count_kept, later_uses
 from raypruner.logs.run import Run
-from raypruner.pruning.prices import CacheSettings, Prices, bill
+from raypruner.pruning.prices import CacheSettings, Prices, PromptCache, shared_messages
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.repeats import is_reread
 from raypruner.text.lines import split_lines
 from raypruner.text.markers import render
 from raypruner.tracking.prune_settings import PruneSettings
+
+_FRAME_TOKENS = 4  # a message's role and delimiters
 
 
 class ReplaySettings(PruneSettings):
@@ -67,15 +69,25 @@ class Replay:
         return self._totals(rewrites)
 
     def _totals(self, rewrites: dict[int, Rewrite]) -> Counter[str]:
-        settings, output_tokens = self._settings, sum(self._count(self._texts[turn]) for turn in self._turns)
-        costs = bill(self._prompts(rewrites), output_tokens, self._count, settings.prices, settings.cache)
-        totals = Counter({"runs": 1, "turns": len(self._turns), "pruned_outputs": len(rewrites), **vars(costs)})
+        output_tokens = sum(self._count(self._texts[turn]) for turn in self._turns)
+        costs = self._bill(list(self._prompts(rewrites)), output_tokens)
+        totals = Counter({"runs": 1, "turns": len(self._turns), "pruned_outputs": len(rewrites), **costs})
         for place, uses in self._uses.items():
             rewrite = rewrites.get(place)
             exposed = [use for use, last in uses.items() if rewrite and last > rewrite.since]
             lost = len(exposed) - count_kept(exposed, rewrite.pruned.kept_lines) if rewrite else 0
             totals.update(uses=len(uses), uses_kept=len(uses) - lost)
         return totals
+
+    def _bill(self, prompts: list[list[str]], output_tokens: int) -> dict[str, float]:
+        """The breakpoint is on the last message that the next request leaves as it is, as the proxy sets it."""
+        sizes = [[self._count(text) + _FRAME_TOKENS for text in prompt] for prompt in prompts]
+        shared = list(map(shared_messages, [[], *prompts], [*prompts, *prompts[-1:]]))
+        prices, bill = self._settings.prices, {"prompt_tokens": float(sum(map(sum, sizes)))}
+        for kind in ("automatic", "breakpoints"):
+            requests = map(PromptCache(self._settings.cache, kind == "breakpoints").charge, sizes, shared, shared[1:])
+            bill[kind] = sum(prices.of(*tokens) for tokens in requests) + prices.of(0, 0, 0, output_tokens)
+        return bill
 
     def _prompts(self, rewrites: dict[int, Rewrite]) -> Iterator[list[str]]:
         for turn in self._turns:

@@ -2,52 +2,68 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from cachetools import LRUCache
 
 from raypruner.apis.conversation import Conversation
-from raypruner.logs.step import Message
-from raypruner.proxy.settings import Prices
+from raypruner.proxy.totals import Totals
+from raypruner.pruning.prices import CacheSettings, Prices, PromptCache
 
+_MOST_WAITING = 32
 _COUNTED_CHARS = 2**20
 
 
 def count_tokens(count: Callable[[str], int], text: str) -> int:
-    """Of a very long text, scaled up from its start: a tokenizer needs 100 times its size in memory."""
+    """A very long text is scaled up from its start, since a tokenizer needs 100 times its size in memory."""
     return count(text) if len(text) <= _COUNTED_CHARS else count(text[:_COUNTED_CHARS]) * len(text) // _COUNTED_CHARS
 
 
-class Savings:
-    def __init__(self, prices: Prices) -> None:
-        self._prices, self._lock = prices, threading.Lock()
+class SavingsCounter:
+    """Adds each answered request to the totals, on a thread of its own."""
+
+    def __init__(self, prices: Prices, totals: Totals) -> None:
+        self._prices, self._totals, self._thread = prices, totals, ThreadPoolExecutor(1)
+        self._room = threading.Semaphore(_MOST_WAITING)
         self._counts: LRUCache[int, int] = LRUCache(50_000)
 
-    def of(
-        self, conversation: Conversation, uncached_from: int | None, count: Callable[[str], int]
-    ) -> dict[str, float]:
-        """The totals of one rewritten request. `uncached_from` is the first message that pruning took from the cache.
+    def count(self, conversation: Conversation, uncached_from: int | None, count: Callable[[str], int]) -> None:
+        """`uncached_from` is the first message that pruning took from the cache. A full queue skips the request."""
+        if self._room.acquire(blocking=False):
+            job = self._thread.submit(self._add, conversation, uncached_from, count)
+            job.add_done_callback(lambda _: self._room.release())
 
-        Without pruning, a provider has cached all that the request before held, which ends at the model's last turn.
-        """
-        tools = self._tokens(json.dumps(conversation.body.get("tools") or ""), count)
+    def flush(self) -> None:
+        self._thread.submit(lambda: None).result()
+
+    def _add(self, conversation: Conversation, uncached_from: int | None, count: Callable[[str], int]) -> None:
+        # Without pruning, the cache holds the request before, which ends at the model's last turn.
         last_turn = conversation.turn_starts[-1] if conversation.turn_starts else 0
-
-        def totals(name: str, messages: Sequence[Message], cached: int) -> dict[str, float]:
-            sizes = [self._tokens(message.text(), count) for message in messages]
-            whole, read = tools + sum(sizes), tools + sum(sizes[:cached]) if cached else 0
-            cost = read * self._prices.read + (whole - read) * self._prices.write
-            return {f"prompt_tokens/{name}": whole, f"prompt_cost/{name}": cost}
-
-        passed_on = totals("passed_on", conversation.messages_now(), uncached_from or last_turn)
-        return totals("sent", conversation.messages, last_turn) | passed_on
+        tools = self._tokens(json.dumps(conversation.body.get("tools") or ""), count)
+        for name, messages, cached in (
+            ("sent", conversation.messages, last_turn),
+            ("passed_on", conversation.messages_now(), uncached_from or last_turn),
+        ):
+            sizes = [tools, *(self._tokens(message.text(), count) for message in messages)]
+            cache, held = PromptCache(CacheSettings(min_tokens=0), breakpoints=True), cached and cached + 1
+            cache.charge(sizes, 0, held)
+            cost = self._prices.of(*cache.charge(sizes, held, len(sizes))) / (self._prices.of(1, 0, 0) or 1)
+            self._totals.add({f"prompt_tokens/{name}": sum(sizes), f"prompt_cost/{name}": cost})
 
     def _tokens(self, text: str, count: Callable[[str], int]) -> int:
-        with self._lock:
-            if (tokens := self._counts.get(key := hash(text))) is None:
-                tokens = self._counts[key] = count_tokens(count, text)
-            return tokens
+        if (tokens := self._counts.get(key := hash(text))) is None:
+            tokens = self._counts[key] = count_tokens(count, text)
+        return tokens
+
+
+class Savings:
+    def __init__(self, prices: object) -> None:
+        """This goes once proxy/chat.py uses SavingsCounter."""
+
+    def of(self, *_: object) -> dict[str, float]:
+        raise NotImplementedError("use SavingsCounter")
 
 
 def summarise(totals: Mapping[str, float]) -> dict[str, Any]:
