@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from raypruner.logs.quotes import edited_lines
 from raypruner.logs.run import Run
 from raypruner.logs.step import Step
-from raypruner.text.quotes import QuoteIndex, Words, edited_lines, quotable_lines
+from raypruner.text.quotes import QuoteIndex, Words, quotable_lines
 
 Use = tuple[int, ...]
 """Lines of one output, from 0, that read the same. Keeping any one of them serves."""
@@ -27,7 +28,7 @@ def later_uses(run: Run) -> dict[int, dict[Use, int]]:
     last_turn = -1
     for place, message in enumerate(run.messages):
         if message.role == "assistant":
-            found = [newest[words] for words in index.quoted_in(message)]
+            found = [newest[words] for words in index.quoted_in(message.text())]
             edits = ((source, edited_lines(step, message)) for source, step in reversed(views[-_VIEWS_BACK:]))
             source, lines = next((edit for edit in edits if edit[1]), (0, set()))
             for output, use in (*found, *((source, (line,)) for line in lines)):
@@ -36,7 +37,7 @@ def later_uses(run: Run) -> dict[int, dict[Use, int]]:
             last_turn = place
         else:
             # Within a longer line, as in a traceback, it can be had from there too.
-            newest.update(dict.fromkeys(index.quoted_in(message), (place, ())))
+            newest.update(dict.fromkeys(index.quoted_in(message.text()), (place, ())))
             if place in steps:
                 views.append((place, steps[place]))
                 for words, same in quotable_lines(message.content).items():
