@@ -12,9 +12,9 @@ from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.backbone.torch_engine.loading import load_model
 from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.heads.saved_head import SavedHead
+from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
 from raypruner.proxy.heads import NamedHead
-from raypruner.proxy.routes import build_api
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.worker import Worker
 from raypruner.support.settings import parse_settings
@@ -109,6 +109,20 @@ class Agent:
                 {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": output}]},
             ],
         }[self.api]
+        return self
+
+    def add_together(self, outputs):
+        """One turn with a call for each output."""
+        start = len(self.items)
+        for output in outputs:
+            self.add(output)
+        calls, results = self.items[start::2], self.items[start + 1 :: 2]
+        if self.api != "responses":
+            field = "tool_calls" if self.api == "chat" else "content"
+            calls = [{"role": "assistant", field: [one[field][0] for one in calls]}]
+        if self.api == "anthropic":
+            results = [{"role": "user", "content": [one["content"][0] for one in results]}]
+        self.items[start:] = calls + results
         return self
 
     def body(self):

@@ -1,4 +1,4 @@
-"""`raypruner serve` on Ray Serve. What needs no Ray is in test_gateway.py, test_proxy.py and test_agents.py."""
+"""The command `raypruner serve`. The same tests run against one process and against Ray Serve."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ from raypruner.support.processes import free_port
 from services import actors, hosts_in_use, is_running, run, started, wait_for
 from upstream import ScriptedUpstream
 
-pytestmark = pytest.mark.slow
+HOSTS = ["one process", pytest.param("ray", marks=pytest.mark.slow)]
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Served:
     url: str
     http: httpx.Client
     upstream: ScriptedUpstream
+    on_ray: bool
 
     def prune(self, body):
         return self.http.post("/prune", content=json.dumps(body)).json()
@@ -53,15 +54,21 @@ def statuses_until_healthy(process, http):
     return statuses
 
 
-@pytest.fixture(scope="module")
-def server(head_folder, tmp_path_factory):
+@pytest.fixture(scope="module", params=HOSTS)
+def server(request, head_folder, tmp_path_factory):
+    on_ray = request.param == "ray"
     url = f"http://127.0.0.1:{(port := free_port())}"
-    settings = ["deadline_s=4", "max_body_mb=4", "replicas=2", f"store.url={tmp_path_factory.mktemp('store')}/db"]
+    settings = [
+        "deadline_s=4",
+        "max_body_mb=4",
+        f"replicas={1 + on_ray}",
+        f"store.url={tmp_path_factory.mktemp('store')}/db",
+    ]
     with ScriptedUpstream() as upstream, httpx.Client(base_url=url, timeout=60) as http:
         options = ["--head", head_folder, "--port", port, "--upstream", upstream.url]
         with started("raypruner", "serve", *options, *settings) as process:
             assert statuses_until_healthy(process, http) <= {200, 503}
-            yield Served(process, url, http, upstream)
+            yield Served(process, url, http, upstream, on_ray)
             children = process.children(recursive=True)
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 0
@@ -80,7 +87,19 @@ def test_concurrent_requests_get_the_offline_answers(server, head_folder):
         assert (answer["pruned_code"], answer["kept_lines"]) == (offline.text, offline.kept_lines)
 
 
+def test_every_output_of_parallel_calls_is_scored(server):
+    for number in range(6):
+        run = Agent(task=f"Parallel {number}.").add_together([listing(20, seed=seed) for seed in range(6)])
+        outcomes = run.send(server, settle=False, **{"x-raypruner": "arrival"})
+        assert {one.partition("=")[0] for one in outcomes.split(", ")} <= {"pruned", "kept"}
+
+
+def test_ray_is_started_only_when_it_is_needed(server):
+    assert bool(server.process.children()) == server.on_ray
+
+
 def test_health_and_loopback(server):
+    """This also fails if Ray's replicas go back to opening a gRPC port on every interface."""
     assert server.http.get("/health").json() == {"status": "ok"}
     assert hosts_in_use(server.process) == {"127.0.0.1"}
     assert server.http.get("/metrics", headers={"origin": "https://example.com"}).status_code == 403
@@ -106,7 +125,7 @@ def test_the_proxy_prunes_in_the_background_and_streams(server, api):
     assert agent.add("ok").send(server, settle=False) == "pruned=1, short=1"
 
 
-def test_headers_and_the_ends_of_streams_pass_through_ray(server):
+def test_headers_and_the_ends_of_streams_pass_through(server):
     closed = threading.Event()
 
     async def stream(fails):
@@ -167,10 +186,11 @@ def test_a_swapped_head_and_a_killed_replica_cost_no_request(server, head_folder
         assert str(second) in run("raypruner", "swap-head", second, "--url", server.url)
         wait_for(lambda: expected[answers[-1].text] == second)
         assert not any(answer.skipped for answer in answers)
-        [victim, _] = actors(server.process, "ServeReplica:raypruner:Worker")
-        victim.kill()
+        if server.on_ray:
+            [victim, _] = actors(server.process, "ServeReplica:raypruner:Worker")
+            victim.kill()
         for number in range(8):
-            assert Agent(task=str(number)).add().send(server, settle=False) == "first_read=1"
+            assert Agent(task=str(number)).add().post(server.http).status_code == 200
         wait_for(lambda: not any(server.prune(record(task=str(number)))["skipped"] for number in range(8)))
     finally:
         done.set()

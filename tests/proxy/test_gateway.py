@@ -16,9 +16,9 @@ import services
 from examples import listing, record, step
 from gateways import Agent, other_head, serving
 from raypruner.heads.scorer import Scorer
+from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.backbone_queue import BackboneQueue, Job
 from raypruner.proxy.mlflow_totals import MlflowTotals
-from raypruner.proxy.routes import build_api
 from raypruner.text.lines import split_lines
 from raypruner.tracking.connection import connect
 from raypruner.tracking.settings import TrackingSettings
@@ -197,6 +197,7 @@ def test_commands_name_what_is_wrong(server, upstream, capsys):
     for arguments, message in [
         (["serve", "--port", port], "--port: cannot listen"),
         (["serve", "--host", "0.0.0.0"], "--host: 0.0.0.0 can be reached from other machines"),
+        (["serve", "--no-ray", "replicas=2"], "--no-ray: replicas"),
         (["serve", "--upstream", "api.example.com"], "upstream: expected a URL"),
         (["serve", "--upstream", "https://me:hunter2@example.com"], "upstream: give no password"),
         (["serve", "--recall", "0.9", "--budget", "0.5"], "give only one of"),
@@ -234,7 +235,7 @@ def test_without_a_key_other_machines_are_refused_whatever_the_address(server):
 def test_keys_are_needed_and_never_kept_or_passed_on(head_folder, upstream, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("RAYPRUNER_API_KEY", "server-secret")
     monkeypatch.setenv("RAYPRUNER_ADMIN_KEY", "admin-secret")
-    caplog.set_level(logging.DEBUG, "ray.serve")
+    caplog.set_level(logging.DEBUG, "raypruner")
     ours, run = {"x-raypruner-key": "server-secret"}, Agent(key="model-secret")
     upstream.reset()
     with serving(head_folder, tmp_path / "db", upstream=upstream.url) as server:

@@ -1,12 +1,12 @@
 """The Ray Serve app: gateways in front of workers."""
 
 import asyncio
+import contextvars
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from typing import Any
 
 import ray
-import torch
 from ray import serve
 from ray._common.network_utils import build_address
 from ray._common.tls_utils import add_port_to_grpc_server
@@ -15,9 +15,9 @@ from ray.serve.config import RequestRouterConfig
 
 from raypruner.cluster.backbone_group import start_backbone
 from raypruner.cluster.resources import COORDINATOR_CPUS, Placement, place
+from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
 from raypruner.proxy.heads import NamedHead
-from raypruner.proxy.routes import build_api
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.worker import Result, Worker
 from raypruner.support.settings import parse_settings
@@ -47,14 +47,14 @@ class WorkerReplica(Worker):
 
 
 class _RemoteWorker:
-    """Has the methods of `Worker`. A caller that stops waiting stops the work too."""
+    """This stands in for a `Worker` in another replica. A caller that stops waiting stops the work too."""
 
     def __init__(self, handle: Any, run: str) -> None:
         self._handle, self._run = handle, run
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         async def call(*arguments: Any) -> Result:
-            response = self._handle.options(method_name=method, session_id=self._run).remote(*arguments)
+            response = self._send(arguments, method_name=method)
             try:
                 return await response
             except asyncio.CancelledError:
@@ -64,19 +64,23 @@ class _RemoteWorker:
         return call
 
     async def generate(self, *arguments: Any) -> AsyncGenerator[Result]:
-        events = self._handle.options(method_name="generate", session_id=self._run, stream=True).remote(*arguments)
+        events = self._send(arguments, method_name="generate", stream=True)
         try:
             async for event in events:
                 yield event
         finally:
             events.cancel()
 
+    def _send(self, arguments: tuple[Any, ...], **options: Any) -> Any:
+        # A call inherits the id of the HTTP request from the context, and of several waiting calls with one id
+        # the router serves only one. In an empty context each call gets an id of its own.
+        return contextvars.Context().run(self._handle.options(session_id=self._run, **options).remote, *arguments)
+
 
 @serve.deployment(name="Gateway", health_check_period_s=2, **_OPTIONS)
 @serve.ingress()
 class GatewayReplica:
     def __init__(self, launch: Launch, workers: Any) -> None:
-        torch.set_num_threads(1)
         _listen_on_the_node_address()
         self._gateway = Gateway(launch, partial(_RemoteWorker, workers))
 
@@ -85,7 +89,7 @@ class GatewayReplica:
 
 
 def build(arguments: dict[str, Any]) -> serve.Application:
-    """The builder that `serve run` and Serve's config files call."""
+    """Build the app from the arguments of `serve run` or of a Serve config."""
     settings = parse_settings(ServeSettings, arguments)
     return application(Launch(settings, NamedHead.load(settings)))
 
@@ -98,7 +102,7 @@ def application(launch: Launch) -> serve.Application:
     if ranks > 1:
         options["placement_group_bundles"] = placement.bundles()
     workers = WorkerReplica.options(**options).bind(launch, placement)  # type: ignore[attr-defined]
-    # A file is one machine's, so its gateways all run on the head node.
+    # A SQLite store is a file on one machine, so its gateways all run on the head node.
     near_the_store = {} if settings.store.is_redis() else {"node:__internal_head__": COORDINATOR_CPUS}
     options = {"num_replicas": settings.gateways, "ray_actor_options": {"num_cpus": 0, "resources": near_the_store}}
     return GatewayReplica.options(**options).bind(launch, workers)  # type: ignore[attr-defined]

@@ -1,10 +1,9 @@
-"""Two repairs to what Ray Serve's own HTTP proxy answers. It imports this module, so it stays light."""
+"""Two repairs to the answers of Ray Serve's HTTP proxy. That proxy imports this module, so it stays light."""
 
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 ENVIRONMENT = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares"}
-ANSWERED_HEADER = b"x-raypruner-version"
 
 
 def middlewares() -> list[Middleware]:
@@ -22,7 +21,7 @@ class _Repairs:
                 if names.count(b"x-request-id") > 1:  # Ray has put its own after the upstream's
                     message["headers"].pop()
                 # While the app starts or stops, Ray knows no route. An agent would give up on a 404.
-                if message["status"] == 404 and ANSWERED_HEADER not in names:
+                if message["status"] == 404 and b"x-raypruner-version" not in names:
                     message["status"] = 503
             await send(message)
 

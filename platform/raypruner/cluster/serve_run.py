@@ -1,65 +1,55 @@
-"""`raypruner serve`: host the app until interrupted."""
+"""`raypruner serve` on Ray Serve."""
 
+import contextlib
 import logging
 import os
-import signal
-import socket
+from collections.abc import Iterator
 
-from raypruner.cluster import serve_middleware as ray_proxy
+from raypruner.cluster import local, serve_middleware
 from raypruner.cluster.session import ray_session
-from raypruner.proxy.access import Access
 from raypruner.proxy.gateway import Launch
 from raypruner.proxy.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.store import open_store
-from raypruner.support.console import say
 from raypruner.support.errors import UserError
 
 _APP_NAME = "raypruner"
+_QUIET = {"log_level": "WARNING", "enable_access_log": False}
 
 
-def serve_until_interrupted(settings: ServeSettings, host: str, port: int) -> None:
-    Access.from_environment().require_key_for(host)
-    _require_free_address(host, port)
+@contextlib.contextmanager
+def hosted_on_ray(settings: ServeSettings, host: str, port: int) -> Iterator[None]:
     launch = Launch(settings, NamedHead.load(settings))
     open_store(settings.store)  # fails now if it cannot
     # By default Ray's processes give way to all others, and an agent's own build would then hold up its requests.
-    for name, value in {"RAY_worker_niceness": "0", **ray_proxy.ENVIRONMENT}.items():
-        os.environ.setdefault(name, value)
-    # A cluster has one Serve port, so a cluster of its own lets several endpoints run side by side.
-    with ray_session(join_local=False):
+    os.environ.setdefault("RAY_worker_niceness", "0")
+    # A cluster has one Serve port, so a second endpoint on this machine gets a cluster of its own.
+    with ray_session(join_local=bool(local.running()) and not _cluster_is_serving()):
         from ray import serve
 
         from raypruner.cluster.serve_app import application
 
-        for ending in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
-            signal.signal(ending, signal.default_int_handler)
-        app = application(launch)
+        app, is_shared = application(launch), _cluster_is_serving()
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
-        quiet = {"log_level": "WARNING", "enable_access_log": False}
-        serve.start(http_options={"host": host, "port": port}, logging_config=quiet)
+        controller = {"runtime_env": {"env_vars": serve_middleware.ENVIRONMENT}}
         try:
+            serve.start(http_options={"host": host, "port": port}, logging_config=_QUIET, controller_options=controller)
             try:
-                serve.run(app, name=_APP_NAME, logging_config=quiet)
+                serve.run(app, name=_APP_NAME, logging_config=_QUIET)
             except RuntimeError as error:  # its message ends with the replica's own error
                 raise UserError(f"the endpoint did not start: {str(error).strip().splitlines()[-1]}") from None
-            url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            say(
-                f"ready: POST {url}/prune"
-                + (f", and {url} stands for {settings.upstream}" if settings.upstream else "")
-            )
-            signal.pause()
-        except KeyboardInterrupt:
-            say("stopping")
+            yield
         finally:
             # A supervisor may be ending Ray's processes at the same moment.
             os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
-            serve.delete(_APP_NAME, _blocking=False)
+            if is_shared or serve.status().applications.keys() - {_APP_NAME}:
+                serve.delete(_APP_NAME)
+            else:
+                serve.shutdown()
 
 
-def _require_free_address(host: str, port: int) -> None:
-    for option, tried in (("--host", 0), ("--port", port)):
-        try:
-            socket.create_server((host, tried), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-        except (OSError, OverflowError) as error:
-            raise UserError(f"{option}: cannot listen on {host} port {port} ({error}); choose another") from None
+def _cluster_is_serving() -> bool:
+    with ray_session():
+        from ray import serve
+
+        return bool(serve.status().proxies)

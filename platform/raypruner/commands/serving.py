@@ -1,7 +1,9 @@
-"""Subcommands of the endpoint."""
+"""The subcommands that start a server or talk to one."""
 
+import contextlib
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +21,7 @@ from raypruner.commands.options import (
     as_overrides,
 )
 from raypruner.support.addresses import ADMIN_KEY_VARIABLE, DEFAULT_URL, KEY_VARIABLE, URL_VARIABLE
+from raypruner.support.console import say
 from raypruner.support.errors import UserError
 
 UrlOption = Annotated[str, typer.Option(envvar=URL_VARIABLE, help="The running server.")]
@@ -38,15 +41,45 @@ def serve(
     budget: BudgetOption = None,
     host: Annotated[str, typer.Option(help=f"Any but loopback needs {KEY_VARIABLE}.")] = "127.0.0.1",
     port: int = 8000,
+    ray: Annotated[
+        bool | None, typer.Option(help="Host it on Ray Serve. Default: for replicas, sharding or a running cluster.")
+    ] = None,
 ) -> None:
     """Host POST /prune, and a proxy that prunes an agent's requests."""
-    from raypruner.cluster.serve_run import serve_until_interrupted
+    from raypruner.cluster import local
+    from raypruner.proxy.access import Access
+    from raypruner.proxy.app.server import http_server, listen, local_app
     from raypruner.proxy.settings import ServeSettings
     from raypruner.support.settings import load_settings
 
     options = as_overrides(upstream=upstream, timing=timing, head=head, backbone=backbone)
     options += as_overrides(threshold=threshold, recall=recall, budget=budget)
-    serve_until_interrupted(load_settings(ServeSettings, None, [*(overrides or ()), *options]), host, port)
+    settings = load_settings(ServeSettings, None, [*(overrides or ()), *options])
+    if ray is None:
+        ray = bool(settings.needs_ray() or os.environ.get("RAY_ADDRESS") or local.running())
+    elif not ray and settings.needs_ray():
+        raise UserError("--no-ray: replicas, gateways and sharding.ranks above 1 need Ray")
+    Access.from_environment().require_key_for(host)
+    with listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
+        port = listener.getsockname()[1]
+        if ray:
+            from raypruner.cluster.serve_run import hosted_on_ray
+
+            listener.close()
+            with hosted_on_ray(settings, host, port):
+                _announce(host, port, settings.upstream)
+                signal.pause()
+        else:
+            server = http_server(local_app(settings))
+            _announce(host, port, settings.upstream)
+            server.run([listener])
+
+
+def _announce(host: str, port: int, upstream: str | None) -> None:
+    for ending in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
+        signal.signal(ending, signal.default_int_handler)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    say(f"ready: POST {url}/prune" + (f", and {url} stands for {upstream}" if upstream else ""))
 
 
 def fetch(

@@ -1,4 +1,4 @@
-"""Who may call, and telling callers apart. Keys and credentials are kept only as hashes."""
+"""Access decides who may call, and tells callers apart. It keeps keys and credentials only as hashes."""
 
 import hmac
 import os
@@ -12,7 +12,7 @@ from raypruner.support.addresses import ADMIN_KEY_VARIABLE, KEY_HEADER, KEY_VARI
 from raypruner.support.digest import digest
 from raypruner.support.errors import UserError
 
-# Where agents put the key of their model's API.
+# Agents put the key of their model's API in one of these.
 CREDENTIAL_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 
 
@@ -49,7 +49,7 @@ class Access:
         return _matches(header_value, self.key, self.admin_key)
 
     def caller(self, http: HTTPConnection) -> str:
-        """The same whichever header holds the credential. Those who give none are one caller."""
+        """Return a hash of the credential, whichever header holds it. All who give none are one caller."""
         values = (http.headers.get(name, "") for name in CREDENTIAL_HEADERS)
         return digest("caller", next((_secret(one) for one in values if _secret(one) and not self.is_ours(one)), ""))
 

@@ -55,6 +55,6 @@ def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | No
 
 
 def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    """In a shape that the OpenAI and Anthropic SDKs show too."""
+    """The error has a shape that the OpenAI and Anthropic SDKs can show."""
     error = {"type": "invalid_request_error" if status < 500 else "api_error", "message": f"raypruner: {message}"}
     return json_response({"detail": message, "type": "error", "error": error}, status, headers)

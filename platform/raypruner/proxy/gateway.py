@@ -1,4 +1,4 @@
-"""A replica of the HTTP side: all but the backbone, so that it answers while that is busy or down."""
+"""A gateway holds every part of the server but the backbone, so it answers while that is busy or down."""
 
 import asyncio
 import contextlib
@@ -23,13 +23,13 @@ from raypruner.proxy.totals import Totals
 from raypruner.proxy.upstream import Upstream
 from raypruner.proxy.worker_pool import WorkerPool
 
-logger = logging.getLogger("ray.serve")
-_SYNC_S, _EXPIRE_S = 1, 60
+logger = logging.getLogger(__name__)
+_SYNC_S, _EXPIRE_S = 1.0, 60.0
 
 
 @dataclass(frozen=True)
 class Launch:
-    """What every replica of a server is started with. The head travels in it, so they need no shared disk."""
+    """Every replica of a server starts from one launch. It carries the head, so they need no shared disk."""
 
     settings: ServeSettings
     head: NamedHead
@@ -39,7 +39,7 @@ class Launch:
 
 class Gateway:
     def __init__(self, launch: Launch, route: Callable[[str], Any]) -> None:
-        """See `WorkerPool` for `route`."""
+        """`route` takes a run's key and returns the worker for that run."""
         self.settings, self.access = settings, access = launch.settings, launch.access
         self.store = open_store(settings.store)
         self.ledger, self.totals = Ledger(self.store), Totals(self.store)
@@ -63,9 +63,8 @@ class Gateway:
     @contextlib.asynccontextmanager
     async def running(self, _: object) -> AsyncIterator[None]:
         chores = [(self.totals.save, _SYNC_S), (self.heads.follow, _SYNC_S), (self.store.expire, _EXPIRE_S)]
-        tasks = [asyncio.create_task(_repeat(chore, seconds)) for chore, seconds in chores]
-        if self.settings.mlflow_interval_s:
-            tasks.append(asyncio.create_task(_repeat(self._log_to_mlflow, self.settings.mlflow_interval_s)))
+        chores.append((self._log_to_mlflow, self.settings.mlflow_every_s()))
+        tasks = [asyncio.create_task(_repeat(chore, seconds)) for chore, seconds in chores if seconds]
         yield
         for task in tasks:
             task.cancel()

@@ -10,7 +10,7 @@ from raypruner.support.errors import summary
 from raypruner.tracking.connection import connect, experiment_id
 from raypruner.tracking.settings import TrackingSettings
 
-logger = logging.getLogger("ray.serve")
+logger = logging.getLogger(__name__)
 
 
 class MlflowTotals:
@@ -21,7 +21,7 @@ class MlflowTotals:
         self._logged: dict[str, float] = {}
 
     def log(self, totals: Mapping[str, float], head: Mapping[str, str]) -> None:
-        """Does nothing while the server is idle. Never raises."""
+        """Log the totals if they have changed. A failure is only reported."""
         metrics = {name: amount for name, amount in totals.items() if not name.startswith(("delay/", "requests/"))}
         if metrics == self._logged:
             return

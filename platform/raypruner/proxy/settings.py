@@ -1,5 +1,6 @@
-"""The settings of the Serve app."""
+"""The settings of the server."""
 
+import os
 from typing import Literal
 
 import httpx
@@ -8,16 +9,9 @@ from pydantic import Field, field_validator
 from raypruner.backbone.config import ShardingConfig
 from raypruner.baselines import BaselineName
 from raypruner.proxy.store import StoreSettings
+from raypruner.pruning.prices import Prices
 from raypruner.support.errors import require
-from raypruner.support.settings import Settings
 from raypruner.tracking.prune_settings import PruneSettings
-
-
-class Prices(Settings):
-    """Of a cached prompt token, as a multiple of a plain one's."""
-
-    read: float = Field(default=0.1, ge=0)
-    write: float = Field(default=1.25, ge=0)
 
 
 class ServeSettings(PruneSettings):
@@ -28,7 +22,7 @@ class ServeSettings(PruneSettings):
     backends: tuple[BaselineName, ...] = ()
     store: StoreSettings = Field(default_factory=StoreSettings)
     prices: Prices = Prices()
-    mlflow_interval_s: float = Field(default=300, ge=0)
+    mlflow_interval_s: float | None = Field(default=None, ge=0)
 
     deadline_s: float = Field(default=60, gt=0)
     max_body_mb: float = Field(default=32, gt=0)
@@ -43,6 +37,14 @@ class ServeSettings(PruneSettings):
     cpus: float = Field(default=1, gt=0)
     gpus: float | None = Field(default=None, ge=0, le=1)
     wait_s: float = Field(default=0, ge=0)
+
+    def needs_ray(self) -> bool:
+        return max(self.replicas, self.gateways, self.sharding.ranks) > 1
+
+    def mlflow_every_s(self) -> float:
+        """Totals go to MLflow only if an interval or a tracking server is given."""
+        usual = 300 if self.mlflow.uri or os.environ.get("MLFLOW_TRACKING_URI") else 0
+        return usual if self.mlflow_interval_s is None else self.mlflow_interval_s
 
     @field_validator("upstream")
     @classmethod

@@ -54,7 +54,7 @@ class Totals:
                 self._saved = _sum(self._saved, amounts)
 
     def read(self) -> dict[str, float]:
-        """While the store is away, what it last said and what this gateway has counted since."""
+        """While the store is away, this returns its last answer plus what this gateway has counted since."""
         self.save()
         with self._saving, contextlib.suppress(StoreError):
             self._saved = self._store.totals()

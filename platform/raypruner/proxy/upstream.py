@@ -22,7 +22,7 @@ _HOP_BY_HOP = {
 
 
 class Stream(StreamingResponse):
-    """Calls `close` however it ends, so that a model stops generating for an agent that has left."""
+    """This response calls `close` however it ends, so a model stops generating for an agent that has left."""
 
     def __init__(self, content: AsyncIterator[bytes], close: Callable[[], Awaitable[None]], **options: Any) -> None:
         super().__init__(content, **options)
@@ -43,7 +43,7 @@ class Upstream:
         self._client = httpx.AsyncClient(limits=limits, trust_env=not is_loopback(self._url.host))
 
     async def send(self, http: Request, body: bytes) -> httpx.Response:
-        """Returns once the answer's headers are there."""
+        """Send the request on, and return once the answer's headers have come."""
         headers = [
             (name, value)
             for name, value in _end_to_end(http.headers.raw, b"host", b"content-length", b"expect")
@@ -77,7 +77,7 @@ class Upstream:
 
 
 async def hold(answer: httpx.Response) -> tuple[httpx.Response, str]:
-    """Read an error whole. Returns one that can still be relayed, and its text."""
+    """Read an error whole, and return a copy that can still be relayed, with its text."""
     try:
         raw = b"".join([chunk async for chunk in answer.aiter_raw()])
     except httpx.TransportError as error:

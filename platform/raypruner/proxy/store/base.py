@@ -44,13 +44,13 @@ class StoreFull(StoreError):
 
 
 class Store(ABC):
-    """Safe on several threads. Any method may raise StoreError."""
+    """A store is safe to use from several threads. Any method may raise StoreError."""
 
     def __init__(self, settings: StoreSettings) -> None:
         self.settings = settings
 
     def add(self, key: str, value: bytes) -> bytes | None:
-        """Returns the value that was there first, if any. What live runs use is never evicted to make room."""
+        """Write the value, or return the one that was there first. What live runs use is never evicted for it."""
         idle_since = time.time() - 3600 * self.settings.live_hours
         while self.size() + len(value) > self.settings.max_mb * 2**20:
             if not self._evict(idle_since):
@@ -73,18 +73,18 @@ class Store(ABC):
 
     @abstractmethod
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """Those that are there, which thereby count as used."""
+        """Return the entries that exist, and mark them as used."""
 
     @abstractmethod
     def touch(self, keys: Sequence[str]) -> set[str]:
-        """As `get`, without the values."""
+        """Return the keys that exist, and mark them as used."""
 
     @abstractmethod
     def delete(self, keys: Sequence[str]) -> None: ...
 
     @abstractmethod
     def keys(self, prefix: str) -> list[str]:
-        """The last used first."""
+        """List the keys with this prefix, the last used first."""
 
     @abstractmethod
     def size(self) -> int: ...

@@ -1,4 +1,4 @@
-"""What every request passes first: the key, the limit on open requests, and the count."""
+"""Every request is first checked for its key and against the limit on open requests, and is counted."""
 
 from fastapi import HTTPException
 from starlette.requests import HTTPConnection
@@ -6,7 +6,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from raypruner import __version__
-from raypruner.cluster.serve_middleware import ANSWERED_HEADER
 from raypruner.proxy.bodies import error_response
 from raypruner.proxy.forwarding import is_chat
 from raypruner.proxy.gateway import Gateway
@@ -31,7 +30,7 @@ class AdmissionMiddleware:
         async def count_and_send(message: Message) -> None:
             if message["type"] == "http.response.start":
                 self._gateway.totals.add({f"requests/{route}/{message['status']}": 1})
-                message["headers"] = [*message["headers"], (ANSWERED_HEADER, __version__.encode())]
+                message["headers"] = [*message["headers"], (b"x-raypruner-version", __version__.encode())]
             await send(message)
 
         limit = self._gateway.settings.max_requests

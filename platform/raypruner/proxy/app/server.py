@@ -1,0 +1,55 @@
+"""The whole server in one process, on uvicorn."""
+
+import errno
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from raypruner.proxy.access import Access
+from raypruner.proxy.app.routes import build_api
+from raypruner.proxy.gateway import Gateway, Launch
+from raypruner.proxy.heads import NamedHead
+from raypruner.proxy.settings import ServeSettings
+from raypruner.proxy.worker import Worker
+from raypruner.support.errors import UserError
+
+
+def local_app(settings: ServeSettings, access: Access | None = None) -> ASGIApp:
+    """Build the app around one worker. The keys come from the environment unless `access` is given."""
+    launch = Launch(settings, NamedHead.load(settings), access or Access.from_environment())
+    worker = Worker(launch.head, settings, _backbone(settings))
+    return build_api(Gateway(launch, lambda run: worker))
+
+
+def _backbone(settings):  # type: ignore[no-untyped-def]
+    from raypruner.backbone.torch_engine.hardware import default_device
+    from raypruner.backbone.torch_engine.loading import load_model
+    from raypruner.backbone.torch_engine.prefill import Backbone
+
+    return lambda config: Backbone(load_model(config, default_device()), cache_mb=settings.prefix_cache_mb)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        no_such_host = isinstance(error, socket.gaierror) or getattr(error, "errno", 0) == errno.EADDRNOTAVAIL
+        option = "--host" if no_such_host else "--port"
+        raise UserError(f"{option}: cannot listen on {host} port {port} ({error}); choose another") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small chunk of an answer waits 40 ms
+    return listener
+
+
+def http_server(app: ASGIApp) -> uvicorn.Server:
+    # Idle connections outlast those of the SDKs, so that no agent sends on one that is closing.
+    # X-Forwarded-For is not believed: the caller's address decides whether it needs a key.
+    config = uvicorn.Config(
+        app,
+        lifespan="on",
+        log_level="warning",
+        proxy_headers=False,
+        timeout_keep_alive=600,
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
