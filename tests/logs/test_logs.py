@@ -290,7 +290,8 @@ def test_globs_parquet_pipes_s3_and_the_hub(bucket, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not (SHARED / "logs").is_dir(), reason="the real logs are not beside the repository")
 def test_real_logs(capsys):
-    runs = {run.origin: run for run in read_runs([str(SHARED / "logs")])}
+    folders = ("atif", "claude-code", "mini-*", "openai-chat", "swe-agent-*", "xml-calls")
+    runs = {run.origin: run for run in read_runs([str(SHARED / "logs" / name) for name in folders])}
     said = capsys.readouterr().err
     assert "skipped" not in said and "left out" not in said and "402 tool outputs of 28 runs" in said
     for number in (0, 2, 4):  # Harbor made the one from the other

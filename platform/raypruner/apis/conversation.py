@@ -1,80 +1,153 @@
 """A request to a chat API, seen as the tool outputs that it holds."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from raypruner.apis.texts import Text, texts_at
-from raypruner.logs.chat import to_messages
+from raypruner.apis.anthropic_messages import binds_thinking
+from raypruner.apis.base import Body, CacheEdit, Place
+from raypruner.apis.routes import Route, api_of
+from raypruner.logs.chat import objects, text_fields
+from raypruner.logs.harness import OUTPUT_WRAPPER, WRAPPER_ALONE, Span, spans_of
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message, Step
 from raypruner.logs.text_calls import with_text_calls
 from raypruner.support.digest import digest
 
-# Where a model writes its calls as text, an output comes back as a user message. A person's must never be pruned.
-_HARNESS_WRAPPER = re.compile(r'\s*(?:<returncode>|\{\s*"returncode"|OBSERVATION:|EXECUTION RESULT of )')
+Field = tuple[Any, Any]
+"""A container, and the key of a string in it."""
 
 
 def run_key(messages: Sequence[Message]) -> str:
-    """Equal for the requests of one run. It leaves out the system prompt, which agents change on the way."""
+    """The key is equal for the requests of one run. It leaves out the system prompt, which agents change."""
     opening = takewhile(lambda message: message.role != "assistant", messages)
     return digest(*(message.content for message in opening if message.role == "user"))
+
+
+@dataclass(slots=True)
+class Text:
+    """The place of an output in a request. Writing to it keeps every other character."""
+
+    field: Field
+    pieces: list[str]
+    """The field's string, cut at both ends of each output in it. Those outputs share the list."""
+    number: int
+    span: Span
+
+    def write(self, text: str) -> None:
+        self.pieces[self.number] = self.span.raw if text == self.span.output else self.span.encode(text)
+        self.field[0][self.field[1]] = "".join(self.pieces)
 
 
 @dataclass(frozen=True)
 class Output:
     key: str
-    """The same in every request that holds it."""
+    """The key is the same in every request that holds the output."""
     step: Step
     text: Text
     index: int
-    """Among the conversation's messages."""
-    place: tuple[int | str, ...]
+    """The output's index among the conversation's messages."""
+    place: Place
     turns_since: int
-    """How often the model has answered since: 0 at its first appearance, and in a retry of that request."""
+    """The model has answered this often since: 0 at its first appearance, and in a retry of that request."""
 
 
 class Conversation:
-    def __init__(self, body: dict[str, Any]) -> None:
+    def __init__(self, body: Body, route: Route | None = None) -> None:
         """Writing to an output's text changes `body`."""
-        items = body.get("messages") or body.get("input")
-        self.body, self.items = body, items if isinstance(items, list) else []
+        self.body, self.api = body, route.api if route else api_of(body)
+        self.items: list[Any] = items if isinstance(items := body.get(self.api.history_field), list) else []
         self.model = str(body.get("model") or "")
-        self.messages = self.messages_now()
-        self.run = run_key(self.messages)
-        self.turn_starts = [
-            index
-            for index, message in enumerate(self.messages)
-            if message.role == "assistant" and (not index or self.messages[index - 1].role != "assistant")
-        ]
+        self.messages = messages = self.messages_now()
+        self.run = run_key(messages)
+        turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
+        self.turn_starts = [index for index in turns if not index or messages[index - 1].role != "assistant"]
         self.outputs = list(self._outputs())
 
+    @staticmethod
+    def from_messages(messages: Sequence[Message], model: str = "") -> "Conversation":
+        """Build the conversation of a logged run, which has no raw request."""
+        return _LoggedConversation(messages, model)
+
     def messages_now(self) -> tuple[Message, ...]:
-        system = self.body.get("system") or self.body.get("instructions")
-        return tuple(with_text_calls(to_messages(self.items, system)))
+        """Return the messages with all that was written to the outputs."""
+        return tuple(with_text_calls(self.api.messages(self.body, self.items)))
 
     def step_now(self, output: Output) -> Step:
-        """With the history as the model gets it."""
+        """Return the output's step with the history as the model gets it."""
         return replace(output.step, history=self.messages_now()[: len(output.step.history)])
 
-    def _is_user_text(self, place: tuple[int | str, ...]) -> bool:
-        return len(place) == 2 and self.items[int(place[0])].get("role") == "user"
+    def has_bound_thinking(self, model_binds: bool = False) -> bool:
+        """Tell whether the history holds thinking that a change would break. `model_binds` overrides the name."""
+        binds = model_binds or binds_thinking(self.body, self.model)
+        return binds and any(map(self.api.has_thinking, objects(self.items)))
+
+    def keep_cache_warm(self, first_unstable: Output | None, may_add_marks: bool) -> CacheEdit:
+        """Place the breakpoints so that the next request can read the cache. Call it after the last write."""
+        settled = [output.place for output in self.outputs if may_add_marks and output.turns_since]
+        unstable = first_unstable.place if first_unstable else None
+        return self.api.mark_cache(self.body, self.model, unstable, settled) if self.items else CacheEdit()
+
+    def _fields(self, index: int) -> list[Field]:
+        if not (place := self.messages[index].place):
+            return []
+        holder: Any = self.items
+        for key in place[:-1]:
+            holder = holder[key]
+        content = holder.get(place[-1])
+        return [(holder, place[-1])] if isinstance(content, str) else text_fields(content)
 
     def _outputs(self) -> Iterator[Output]:
         seen: Counter[str] = Counter()
-        turns_before = 0
+        turns_before, has_harness = 0, False
         for index, step in Run(self.messages).steps():
             while turns_before < len(self.turn_starts) and self.turn_starts[turns_before] < index:
                 turns_before += 1
-            place, turns_since = self.messages[index].place, len(self.turn_starts) - turns_before
-            if not place or (self._is_user_text(place) and not _HARNESS_WRAPPER.match(step.output)):
-                continue
-            for text in texts_at(self.items, place):
-                output = text.read()
+            message, call = self.messages[index], step.call
+            if message.sent_as_user:  # a person's words must never be pruned
+                wrapper = message.place and OUTPUT_WRAPPER.match(step.output)
+                is_output, has_harness = wrapper and (has_harness or not wrapper["plain_word"]), bool(wrapper)
+                if not is_output:
+                    continue
+            for text in _texts_in(self._fields(index), message.sent_as_user):
+                output, turns_since = text.span.output, len(self.turn_starts) - turns_before
                 # Some models number their calls from 0 in every turn, so a repeat can be equal in all else.
-                seen[content := digest(self.run, step.call.id, step.call.name, step.call.argument_text(), output)] += 1
-                key = digest(content, seen[content])
-                yield Output(key, replace(step, output=output), text, index, place, turns_since)
+                seen[content := digest(self.run, call.id, call.name, call.argument_text(), output)] += 1
+                own = step if output is step.output else replace(step, output=output)
+                yield Output(digest(content, seen[content]), own, text, index, message.place, turns_since)
+
+
+def _texts_in(fields: list[Field], sent_as_user: bool) -> Iterator[Text]:
+    previous = ""
+    for holder, key in fields:
+        whole, pieces, end = holder[key], [], 0
+        # OpenHands gives the wrapper a block of its own. Any other block without a wrapper may be a person's.
+        if not sent_as_user or OUTPUT_WRAPPER.match(whole) or WRAPPER_ALONE.fullmatch(previous):
+            spans = spans_of(whole)
+            for span in spans:
+                pieces += [whole[end : span.start], span.raw]
+                end = span.start + len(span.raw)
+            pieces.append(whole[end:])
+            yield from (Text((holder, key), pieces, 2 * n + 1, span) for n, span in enumerate(spans))
+        previous = whole
+
+
+class _LoggedConversation(Conversation):
+    def __init__(self, messages: Sequence[Message], model: str) -> None:
+        self._logged = tuple(messages)
+        self._texts: dict[int, list[str]] = {}
+        super().__init__({"model": model})
+
+    def messages_now(self) -> tuple[Message, ...]:
+        messages = list(self._logged)
+        for index, texts in self._texts.items():
+            if (content := "\n".join(texts)) != messages[index].content:
+                messages[index] = replace(messages[index], content=content, blocks=tuple(texts))
+        return tuple(messages)
+
+    def _fields(self, index: int) -> list[Field]:
+        content, blocks = self._logged[index].content, self._logged[index].blocks
+        texts = self._texts[index] = list(blocks) if len(blocks) > 1 and "\n".join(blocks) == content else [content]
+        return [(texts, number) for number in range(len(texts))]

@@ -1,6 +1,6 @@
 """Messages from the three chat APIs: OpenAI's chat and Responses, and Anthropic's.
 
-Their items are told apart one by one, since logs mix them. What is not understood is passed over.
+Their items are told apart one by one, since logs mix them. Unknown items are skipped.
 """
 
 import json
@@ -35,7 +35,7 @@ def to_messages(items: Iterable[Any] | str, system: Any = None) -> list[Message]
 
 
 def text_of(content: Any) -> str:
-    """The text of a string, or of blocks joined by line breaks. Images have none."""
+    """Return the text of a string, or of blocks joined by line breaks. Images have none."""
     if isinstance(content, str):
         return content
     if isinstance(content, list):
@@ -46,8 +46,18 @@ def text_of(content: Any) -> str:
     return "" if content is None else json.dumps(content, ensure_ascii=False)
 
 
+def text_fields(content: Any) -> list[tuple[Any, str]]:
+    """List each block with the name of its text. A `shell_call_output` holds the two streams of each command."""
+    fields = ((block, name) for block in objects(content) for name in ("text", "stdout", "stderr"))
+    return [(block, name) for block, name in fields if isinstance(block.get(name), str)]
+
+
+def name_or_none(value: Any) -> str | None:
+    return str(value) if isinstance(value, str | int) and value != "" else None
+
+
 def paragraphs(*texts: Any) -> str:
-    """The texts that say something, each once."""
+    """Join the texts that are not blank, each once."""
     return "\n\n".join(dict.fromkeys(text for text in texts if isinstance(text, str) and text.strip()))
 
 
@@ -67,15 +77,14 @@ def _convert(item: Item, index: int) -> Iterator[Message]:
         call = Call.from_dict({"name": name, "arguments": arguments, "id": item.get("call_id") or item.get("id")})
         yield Message("assistant", "", (call,))
     elif kind in _OUTPUT_ITEMS:
-        call_id = _id(item.get("call_id") or item.get("id"))
-        yield Message("tool", _output_text(item.get("output")), (), call_id, (index, "output"))
+        yield _result(item.get("output"), item.get("call_id") or item.get("id"), (index, "output"))
     elif kind == "reasoning":
         if thought := text_of(item.get("content")) or text_of(item.get("summary")):
             yield Message("assistant", thought)
     elif role == "assistant":
         yield _assistant(item)
     elif role == "tool":
-        yield Message("tool", text_of(item.get("content")), (), _id(item.get("tool_call_id")), (index, "content"))
+        yield _result(item.get("content"), item.get("tool_call_id"), (index, "content"))
     elif role:
         yield from _user(role, item.get("content"), index)
 
@@ -106,16 +115,17 @@ def _user(role: str, content: Any, index: int) -> Iterator[Message]:
     for number, block in enumerate(content if isinstance(content, list) else ()):
         if isinstance(block, dict) and block.get("type") == "tool_result":
             has_results, place = True, (index, "content", number, "content")
-            yield Message("tool", text_of(block.get("content")), (), _id(block.get("tool_use_id")), place)
+            yield _result(block.get("content"), block.get("tool_use_id"), place)
     if (text := text_of(content)) or not has_results:
-        yield Message(role, text, place=(index, "content"))
+        yield Message(role, text, place=(index, "content"), blocks=_blocks(content))
 
 
-def _output_text(output: Any) -> str:
-    """A `shell_call_output` holds the two streams of each command."""
-    streams = (part.get(name) for part in objects(output) for name in ("stdout", "stderr"))
-    return text_of(output) or text_of(list(streams))
+def _result(content: Any, call_id: Any, place: tuple[int | str, ...]) -> Message:
+    blocks = _blocks(content)
+    return Message("tool", text_of(content) or "\n".join(blocks), (), name_or_none(call_id), place, blocks)
 
 
-def _id(value: Any) -> str | None:
-    return None if value is None else str(value)
+def _blocks(content: Any) -> tuple[str, ...]:
+    return (
+        tuple(block[name] for block, name in text_fields(content) if block[name]) if isinstance(content, list) else ()
+    )

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from raypruner.logs.chat import Item
-from raypruner.logs.formats.base import name_or_none
+from raypruner.logs.chat import Item, name_or_none
 from raypruner.logs.records import StepRecord, repository_of
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message, Step
@@ -38,19 +37,19 @@ class Recorded:
 class Entry:
     run: Run
     index: int
-    """Of the output, among the run's messages."""
+    """The output's index among the run's messages."""
     step: Step
     row: Item | None = None
     """The corpus record that it was read from."""
 
     def later(self) -> Sequence[Message]:
-        """The run from the agent's next message on."""
+        """Return the run from the agent's next message on."""
         messages = self.run.messages
         start = next((n for n in range(self.index, len(messages)) if messages[n].role == "assistant"), len(messages))
         return messages[start:]
 
     def record(self) -> dict[str, Any]:
-        """The corpus record, without labels."""
+        """Build the corpus record, without labels."""
         run, step = self.run, self.step
         counted = {"total_lines": len(split_lines(step.output))}
         if self.row is not None:
@@ -71,7 +70,7 @@ class Entry:
 
 
 def place_of(record: Item) -> str:
-    """Where a record's output is in the logs, for messages."""
+    """Say where a record's output is in the logs, for error messages."""
     return f"{record.get('source') or record.get('instance_id') or 'a run'}: message {record.get('step_idx', '?')}"
 
 
@@ -114,7 +113,7 @@ def _as_dict(message: Message) -> dict[str, Any]:
 
 
 class RunsOfRecords:
-    """Puts runs together again. The record that reaches furthest into a run stands for it."""
+    """Records are joined into runs. The record that reaches furthest into a run stands for it."""
 
     def __init__(self) -> None:
         self._longest: dict[tuple[str, str | None, str], list[Recorded]] = {}

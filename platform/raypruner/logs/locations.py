@@ -16,7 +16,7 @@ _NEVER_LOGS = {".git", ".raypruner", ".venv"}
 
 
 def find_files(location: str) -> list[Location]:
-    """In name order. Hidden files are found only if they are named."""
+    """List the files in name order. Hidden files are found only if they are named."""
     try:
         files = _hub_files(location) if location.startswith("hf://") else _matches(location)
     except OSError as error:
@@ -64,7 +64,7 @@ def _s3_glob(pattern: S3Path) -> list[Location]:
 
 
 def _is_within(names: list[str], pattern: list[str]) -> bool:
-    """Whether the pattern matches the path or a folder above it, as a shell would match."""
+    """Tell whether the pattern matches the path or a folder above it, as a shell would match."""
     if not pattern or not names:
         return not pattern
     if pattern[0] == "**":

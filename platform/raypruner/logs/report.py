@@ -15,9 +15,9 @@ class Report:
     files: int = 0
     runs: Counter[str] = field(default_factory=Counter)
     outputs: Counter[str] = field(default_factory=Counter)
-    """Both by format."""
+    """Runs and outputs are counted by format."""
     left_out: Counter[str] = field(default_factory=Counter)
-    """Outputs, by reason."""
+    """These outputs are counted by reason."""
     skipped: list[str] = field(default_factory=list)
     """Files that gave nothing, each with its reason."""
     problems: list[str] = field(default_factory=list)
@@ -31,7 +31,7 @@ class Report:
         return self
 
     def close_file(self, name: str, problems: list[str], count: int) -> None:
-        """Call on the report of one file, with its first problems and the number of all."""
+        """Finish the report of one file. `problems` are its first faults, and `count` is how many it had."""
         if not self.outputs.total():
             reason = "holds no tool output" if self.runs else "is empty"
             self.skipped.append(problems[0] if problems else f"{name}: {reason}")
@@ -43,7 +43,7 @@ class Report:
             self.problems.append(f"{name}: {count - _MOST_PROBLEMS_A_FILE} more faults")
 
     def say(self) -> None:
-        """Raises if nothing at all was read."""
+        """Print the report, or raise if nothing at all was read."""
         if not self.files and len(self.skipped) == 1:
             raise UserError(self.skipped[0])
         for line in self.skipped:

@@ -14,10 +14,10 @@ class Run:
     repo: str | None = None
     origin: str = "request"
     inherited: int = 0
-    """How many of the first messages were copied from another run, whose steps they are."""
+    """This many of the first messages were copied from another run, and their steps belong to that run."""
 
     def steps(self) -> Iterator[tuple[int, Step]]:
-        """Each tool output that answers a call, after its index among the messages."""
+        """Yield (index among the messages, step) for each tool output that answers a call."""
         # Ids need only be unique within a turn, so a later call replaces an earlier one.
         by_id: dict[str | None, tuple[int, Call]] = {}
         unanswered: list[tuple[int, Call]] = []
@@ -38,7 +38,7 @@ class Run:
                         yield index, Step(history, thought, call, message.content, origin, replies[index])
 
     def _replies(self) -> list[Message | None]:
-        """For each message, the first assistant message from there on."""
+        """Find, for each message, the first assistant message from there on."""
         replies: list[Message | None] = [None]
         for message in reversed(self.messages):
             replies.append(message if message.role == "assistant" else replies[-1])

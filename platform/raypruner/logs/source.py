@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from raypruner.logs.chat import Item, mapping
+from raypruner.logs.chat import Item, mapping, name_or_none
 from raypruner.logs.entries import Entry, Recorded, entries_of, with_call_ids
 from raypruner.logs.files import read_values
 from raypruner.logs.formats import atif, claude_code, codex, messages, openhands, swe_agent
-from raypruner.logs.formats.base import EventFormat, name_or_none
+from raypruner.logs.formats.base import EventFormat
 from raypruner.logs.locations import find_files
 from raypruner.logs.records import repository_of
 from raypruner.logs.report import Report
@@ -53,7 +53,7 @@ def _format_of(events: Sequence[tuple[str, Item]]) -> tuple[str, EventFormat] | 
 
 
 class SourceReader:
-    """Reads a source once. Its `report` is complete when the source is."""
+    """The reader goes through a source once. Its `report` is complete when the source is."""
 
     def __init__(self, source: Source) -> None:
         self.report, self._source = Report(files=len(source.files)), source

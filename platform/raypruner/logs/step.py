@@ -15,7 +15,7 @@ class Call:
 
     @classmethod
     def from_dict(cls, call: Mapping[str, Any]) -> Self:
-        """Takes `{name, arguments}` or OpenAI's `{function: {...}}`, with arguments as an object or as JSON text."""
+        """Read `{name, arguments}` or OpenAI's `{function: {...}}`, with arguments as an object or as JSON text."""
         call_id, call = call.get("id"), call.get("function") or call
         arguments = call.get("arguments") or {}
         if isinstance(arguments, str):
@@ -38,9 +38,13 @@ class Message:
     content: str
     calls: tuple[Call, ...] = ()
     call_id: str | None = field(default=None, compare=False)
-    """Of a tool message: the call that it answers."""
+    """The call that a tool message answers."""
     place: tuple[int | str, ...] = field(default=(), compare=False)
-    """Of a user or tool message from `logs.chat`: the keys that lead to its content in the raw items."""
+    """The keys that lead to a user or tool message's content in the raw items."""
+    blocks: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """The texts that `content` was joined from, if it came in blocks."""
+    sent_as_user: bool = field(default=False, compare=False)
+    """True for the answer to a call that was written as text, which may also be a person's."""
 
     @classmethod
     def from_dict(cls, message: Mapping[str, Any]) -> Self:
@@ -52,7 +56,7 @@ class Message:
         return cls(role, content, calls, message.get("tool_call_id"))
 
     def text(self) -> str:
-        """All that its author wrote, the calls' arguments included."""
+        """Return all that the author wrote, the calls' arguments included."""
         return "\n".join(filter(None, [self.content, *(call.argument_text() for call in self.calls)]))
 
 
@@ -63,7 +67,7 @@ class Step:
     call: Call
     output: str
     origin: str = field(default="request", compare=False)
-    """Where it was read, for error messages."""
+    """Error messages name this place."""
     reply: Message | None = None
     """The agent's next message, once there is one. It has read the output whole."""
     focus: str | None = None
@@ -71,7 +75,7 @@ class Step:
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any], origin: str = "request") -> Self:
-        """Takes a record that `logs.records` has checked, or one that is trusted."""
+        """Read a record that `logs.records` has checked, or one that is trusted."""
         history = tuple(map(Message.from_dict, record.get("history") or ()))
         call = Call.from_dict(record["tool_call"])
         later = map(Message.from_dict, record.get("next_turn") or ())
@@ -79,10 +83,10 @@ class Step:
         return cls(history, record.get("thought") or "", call, record["tool_response"], origin, reply)
 
     def opening(self) -> tuple[Message, ...]:
-        """The system prompt and the task: all before the agent's first turn."""
+        """Return the system prompt and the task, which is all before the agent's first turn."""
         first_turn = next((i for i, message in enumerate(self.history) if message.role == "assistant"), None)
         return self.history[:first_turn]
 
     def opening_digest(self) -> str:
-        """Equal for the steps of one run, with or without a run id. Sorts equal system prompts together."""
+        """The digest is equal for the steps of one run, and sorts equal system prompts together."""
         return "".join(hashlib.sha256(ascii(message.content).encode()).hexdigest()[:16] for message in self.opening())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
+from raypruner.logs.harness import OUTPUT_WRAPPER
 from raypruner.logs.step import Call, Message
 
 _FLAGS = re.DOTALL | re.MULTILINE
@@ -20,7 +21,6 @@ _FENCE = re.compile(r"```([\w+-]*)[ \t\r]*\n(.*?)(?:\n```|\Z)", _FLAGS)
 _SHELL_FENCE = re.compile(r"```(bash|mswea_bash_command)\s*?\n(.*?)(?:(\n```)|\Z)", _FLAGS)
 _COMMAND = re.compile(r"<(command)>(.*?)(?:</command>|\Z)", _FLAGS)
 _WRAPPER = re.compile(r"</?(?:tool_call|function_calls|\w+:tool_call)>")
-_OUTPUT = re.compile(r'\s*(?:<returncode>|\{\s*"returncode"|OBSERVATION:|Observation:|EXECUTION RESULT of )')
 # Cline's tags are named after its tools, so only the answer shows which tag was a call.
 _NAMED_RESULT = re.compile(r"\[(\w+)(?: for [^\n]*)?\] Result:")
 _NEXT_RESULT = re.compile(r"^(?=<tool_response>|<result>|EXECUTION RESULT of \[)", re.MULTILINE)
@@ -30,7 +30,7 @@ _Found = list[tuple[re.Match[str], Call]]
 
 
 def with_text_calls(messages: Sequence[Message], shell: bool = False) -> list[Message]:
-    """Moves each call from its message's text to its `calls`, and makes tool messages of the answers.
+    """Move each call from its message's text to its `calls`, and make tool messages of the answers.
 
     A fenced block is a call only if the agent is known to use them (`shell`), or an output follows it.
     """
@@ -50,26 +50,29 @@ def with_text_calls(messages: Sequence[Message], shell: bool = False) -> list[Me
         calls = tuple(call for _, call in found)
         converted.append(Message("assistant", _without(message.content, found), calls))
         if len(calls) > len(answers) == 1 and len(parts := _split(answers[0].content)) == len(calls):
-            answers = [Message("tool", part) for part in parts]
+            answers = [Message(answers[0].role, part) for part in parts]
             messages = [*messages[: index + 1], *answers, *messages[index + 2 :]]
-        converted += [replace(answer, role="tool", call_id=None) for answer in answers[: len(calls)]]
+        converted += [
+            replace(a, role="tool", call_id=None, sent_as_user=a.role == "user") for a in answers[: len(calls)]
+        ]
     return converted
 
 
 def _calls_in(text: str, answers: Sequence[Message], shell: bool) -> _Found:
     answer = answers[0].content if answers else ""
+    is_wrapped = OUTPUT_WRAPPER.match(answer)
     if found := [pair for pattern, parse in _TAGGED for pair in _find(pattern, parse, text)][:_MOST_CALLS]:
         return [pair for pair in found if pair[0].re is found[0][0].re]
     if named := _NAMED_RESULT.match(answer):
         element = re.compile(rf"<({named[1]})>(.*?)(?:</\1>|\Z)", _FLAGS)
         return list(_find(element, lambda tag: Call(tag[1], dict(_ELEMENT.findall(tag[2]))), text))[:1]
-    if not shell and not _OUTPUT.match(answer):
+    if not shell and not is_wrapped:
         return []
     commands = [pair for pair in _find(_SHELL_FENCE, _command, text) if pair[0][3]]
     # Of several, mini-swe-agent runs none and SWE-agent the last.
-    if len(commands) > 1 and not _OUTPUT.match(answer):
+    if len(commands) > 1 and not is_wrapped:
         return []
-    plain = [pair for pair in _find(_FENCE, _command, text) if pair[0][1] in ("", "sh") and _OUTPUT.match(answer)]
+    plain = [pair for pair in _find(_FENCE, _command, text) if pair[0][1] in ("", "sh") and is_wrapped]
     return (commands or list(_find(_COMMAND, _command, text)) or plain)[-1:]
 
 
@@ -104,6 +107,6 @@ def _without(text: str, found: _Found) -> str:
 
 
 def _split(answer: str) -> list[str]:
-    """One message that holds the results of several calls."""
+    """Split a message that holds the results of several calls."""
     lead, *parts = _NEXT_RESULT.split(answer)
     return [lead + parts[0], *parts[1:]] if parts else [answer]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from raypruner.logs.chat import Item, mapping, objects, paragraphs, text_of, to_messages
-from raypruner.logs.formats.base import DocumentFormat, call_item, last_folder, listed, name_or_none, output_item
+from raypruner.logs.chat import Item, mapping, name_or_none, objects, paragraphs, text_of, to_messages
+from raypruner.logs.formats.base import DocumentFormat, call_item, last_folder, listed, output_item
 from raypruner.logs.run import Run
 from raypruner.logs.text_calls import with_text_calls
 

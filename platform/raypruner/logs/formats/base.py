@@ -27,19 +27,15 @@ class EventFormat:
 
 
 def listed(value: Any) -> list[Item]:
-    """The objects of a list, which a table may hold as JSON text."""
+    """Return the objects of a list, which a table may hold as JSON text."""
     try:
         return objects(json.loads(value) if isinstance(value, str) and value.startswith("[") else value)
     except (ValueError, RecursionError):
         return []
 
 
-def name_or_none(value: Any) -> str | None:
-    return str(value) if isinstance(value, str | int) and value != "" else None
-
-
 def last_folder(path: Any) -> str | None:
-    """A working folder's or a git URL's last part, which stands for the repository."""
+    """Return a working folder's or a git URL's last part, which stands for the repository."""
     parts = re.findall(r"[^/\\:]+", path) if isinstance(path, str) else []
     return parts[-1].removesuffix(".git") if parts else None
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from raypruner.logs.chat import Item, mapping, objects, to_messages
-from raypruner.logs.formats.base import EventFormat, last_folder, name_or_none
+from raypruner.logs.chat import Item, mapping, name_or_none, objects, to_messages
+from raypruner.logs.formats.base import EventFormat, last_folder
 from raypruner.logs.run import Run
 
 
@@ -28,7 +28,7 @@ class _Thread:
             self.items.append({"role": role, "id": message.get("id") or None, "content": blocks})
 
     def restart(self, kept: int, repo: str | None) -> Iterator[Run]:
-        """Ends the run, and starts another with its first `kept` messages."""
+        """End the run, and start another with its first `kept` messages."""
         if len(self.items) > self.inherited:
             inherited = len(to_messages(self.items[: self.inherited]))
             yield Run(tuple(to_messages(self.items)), self.session, repo=repo, inherited=inherited)

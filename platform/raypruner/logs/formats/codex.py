@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from raypruner.logs.chat import Item, mapping, objects, to_messages
-from raypruner.logs.formats.base import EventFormat, last_folder, name_or_none
+from raypruner.logs.chat import Item, mapping, name_or_none, objects, to_messages
+from raypruner.logs.formats.base import EventFormat, last_folder
 from raypruner.logs.run import Run
 
 

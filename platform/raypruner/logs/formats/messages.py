@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from raypruner.logs.chat import Item, mapping, objects, text_of, to_messages
-from raypruner.logs.formats.base import DocumentFormat, EventFormat, call_item, listed, name_or_none
-from raypruner.logs.json_text import RUN_KEYS
+from raypruner.logs.chat import Item, mapping, name_or_none, objects, text_of, to_messages
+from raypruner.logs.files import RUN_KEYS
+from raypruner.logs.formats.base import DocumentFormat, EventFormat, call_item, listed
 from raypruner.logs.run import Run
 from raypruner.logs.text_calls import with_text_calls
 
