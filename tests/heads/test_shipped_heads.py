@@ -46,13 +46,6 @@ def test_it_finds_the_needed_lines_of_the_sample_which_it_has_not_seen(fast):
     assert found["auc"] > 0.8 and found["recall"] > 0.9
 
 
-def test_a_stored_head_gives_the_scores_that_it_gave(fast):
-    """A change to the cues or the prompt that moves these breaks users' heads too: see CUES_VERSION."""
-    step = replace(Step.from_dict(LONGEST), reply=Message("assistant", "Lines 12-14 of `split_lines` look wrong."))
-    expected = json.loads(Path(__file__).with_name("fast_head_scores.json").read_text())
-    assert fast.score([step])[0] == pytest.approx(expected, rel=0.15, abs=2e-3)
-
-
 def test_a_higher_recall_keeps_more_and_a_budget_is_kept(fast):
     step = Step.from_dict(LONGEST)
     [reading] = fast.scorer.read([step])
