@@ -2,22 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from functools import partial
-from typing import Any, Literal
-from unittest.mock import patch
+from typing import Any, cast
 
 from minisweagent.agents.default import AgentConfig, DefaultAgent
 from minisweagent.agents.interactive import InteractiveAgent, InteractiveAgentConfig
+from minisweagent.models.utils.cache_control import set_cache_control
 
-from raypruner.apis.breakpoints import add_openai_breakpoints, move_anthropic_breakpoints
-from raypruner.apis.conversation import Conversation, Output
-from raypruner.apis.thinking import has_bound_thinking
-from raypruner.client.http import Answer, Client
-from raypruner.logs.step import Call, Message
-from raypruner.pruning.repeats import is_reread
+from raypruner.apis.conversation import Conversation
+from raypruner.client.http import Client
+from raypruner.logs.step import Message, Step
+from raypruner.pruning.policy import Memory, Policy, PolicySettings, Rewrite, Timing
+from raypruner.pruning.pruner import Pruned
 
 _FOCUS_COMMENT = re.compile(r"(?:^|\s)# *context_focus_question: *(.+)")
 _UNPRUNED_COMMENT = re.compile(r"(?:^|\s)# *unpruned *$", re.MULTILINE)
@@ -25,7 +22,7 @@ _UNPRUNED_COMMENT = re.compile(r"(?:^|\s)# *unpruned *$", re.MULTILINE)
 
 class PruningConfig(AgentConfig):
     pruner_url: str | None = None
-    pruner_timing: Literal["next_turn", "arrival"] = "next_turn"
+    pruner_timing: Timing = "next_turn"
     """`next_turn` lets the model read an output whole once."""
     pruner_min_chars: int = 500
     pruner_timeout_s: float = 65
@@ -43,73 +40,75 @@ class PruningTotals:
     pruned_chars: int = 0
 
 
+class _CacheKeeper:
+    """Wraps a model, to place the cache breakpoints where the policy wants them."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self.rewrite = model, cast(Rewrite | None, None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def query(self, messages: list[Any], **options: Any) -> Any:
+        config, rewrite = self._model.config, self.rewrite
+        if rewrite is None or rewrite.on_arrival or not hasattr(config, "set_cache_control"):
+            return self._model.query(messages, **options)
+        items = [{key: value for key, value in item.items() if key != "extra"} for item in _items(messages)]
+        mode = config.set_cache_control
+        conversation = _conversation(set_cache_control(deepcopy(items), mode=mode), config)
+        rewrite.keep_cache_warm(sent=conversation)
+        config.set_cache_control = None  # or the model would put its breakpoint back on the last message
+        try:
+            return self._model.query(conversation.items, **options)
+        finally:
+            config.set_cache_control = mode
+
+
 class PruningAgent(DefaultAgent):
     """Its trajectory holds what the model was last sent, and what a message held before under `extra.unpruned`."""
 
     config: Any
+    model: Any
 
     def __init__(self, *args: Any, config_class: type = PruningConfig, client: Any = None, **kwargs: Any) -> None:
         super().__init__(*args, config_class=config_class, **kwargs)
         self._client = client or Client(self.config.pruner_url, timeout=self.config.pruner_timeout_s)
-        self._start_over()
+        self._policy = Policy(PolicySettings(timing=self.config.pruner_timing), self._reason_to_skip)
+        self.model, self.pruning, self._memory = _CacheKeeper(self.model), PruningTotals(), Memory()
 
     def run(self, task: str = "", **kwargs: Any) -> dict[str, Any]:
-        self._start_over()
+        self.pruning, self._memory = PruningTotals(), Memory()
         return super().run(task, **kwargs)
 
     def query(self) -> dict[str, Any]:
-        self._prune_history()
-        prepare = getattr(self.model, "_prepare_messages_for_api", None)
-        if prepare is None or self.config.pruner_timing == "arrival":
-            return super().query()
-        # The model class places its cache breakpoint there, and offers no hook after it.
-        with patch.object(self.model, "_prepare_messages_for_api", partial(self._keep_cache_warm, prepare)):
-            return super().query()
+        items = _items(self.messages)
+        for item in items:  # the policy knows an output by its original text
+            item.update(deepcopy(item.get("extra", {}).get("unpruned", {})))
+        conversation = _conversation(items, self.model.config)
+        originals = {
+            output.place[:2]: deepcopy(items[output.place[0]][output.place[1]]) for output in conversation.outputs
+        }
+        self.model.rewrite = rewrite = self._policy.apply(conversation, self._memory, self._ask)
+        for index, name in (output.place[:2] for output in rewrite.pruned()):
+            items[index].setdefault("extra", {})["unpruned"] = {name: originals[index, name]}
+        for output in rewrite.decided:
+            self.pruning.outcomes[rewrite.outcomes[output.key]] += 1
+            self.pruning.original_chars += len(output.step.output)
+            self.pruning.pruned_chars += len(output.text.read())
+        return super().query()
 
     def serialize(self, *extra_dicts: Any) -> dict[str, Any]:
         totals = {**vars(self.pruning), "outcomes": dict(self.pruning.outcomes)}
         return super().serialize({"info": {"pruning": totals}}, *extra_dicts)
 
-    def _start_over(self) -> None:
-        self.pruning = PruningTotals()
-        self._was_pruned: list[bool] = []
+    def _reason_to_skip(self, step: Step) -> str | None:
+        if len(step.output) < self.config.pruner_min_chars:
+            return "short"
+        arguments = step.call.arguments
+        asked = arguments.get("unpruned") is True or _UNPRUNED_COMMENT.search(str(arguments.get("command")))
+        return "asked" if asked else None
 
-    def _conversation(self, messages: list[Any]) -> Conversation:
-        # A Responses model keeps each answer whole, with its items inside.
-        items = [item for one in messages for item in (one["output"] if one.get("object") == "response" else [one])]
-        responses = any(item.get("type") == "function_call" for item in items)
-        model = getattr(self.model.config, "model_name", "")
-        return Conversation({"model": model, "input" if responses else "messages": items})
-
-    def _prune_history(self) -> None:
-        conversation, on_arrival = self._conversation(self.messages), self.config.pruner_timing == "arrival"
-        steps = [output.step for output in conversation.outputs]
-        for output in conversation.outputs[len(self._was_pruned) :]:
-            if not (on_arrival or output.turns_since):
-                break
-            original = output.step.output
-            if len(original) < self.config.pruner_min_chars:
-                answer = Answer(original, "short")
-            elif _asks_unpruned(output.step.call):
-                answer = Answer(original, "asked")
-            elif is_reread(steps, len(self._was_pruned), self._was_pruned.__getitem__):
-                answer = Answer(original, "reread")
-            elif not on_arrival and has_bound_thinking(conversation):
-                answer = Answer(original, "bound_thinking")
-            else:
-                answer = self._ask(output)
-            if changed := answer.text != original:
-                item, name = conversation.items[int(output.place[0])], output.place[1]
-                item.setdefault("extra", {}).setdefault("unpruned", {name: deepcopy(item[name])})
-                output.text.write(answer.text)
-            self._was_pruned.append(changed)
-            self.pruning.outcomes[answer.skipped or ("pruned" if changed else "kept")] += 1
-            self.pruning.seconds += answer.seconds
-            self.pruning.original_chars += len(original)
-            self.pruning.pruned_chars += len(answer.text)
-
-    def _ask(self, output: Output) -> Answer:
-        step = output.step
+    def _ask(self, step: Step) -> Pruned:
         comment = _FOCUS_COMMENT.search(str(step.call.arguments.get("command", "")))
         fields = {
             "thought": step.thought,
@@ -119,18 +118,11 @@ class PruningAgent(DefaultAgent):
             **self.config.pruner_fields,
         }
         answer = self._client.prune(step.output, asdict(step.call), list(map(_as_record, step.history)), **fields)
+        self.pruning.seconds += answer.seconds
         if answer.error:
             self.logger.warning("raypruner left an output whole: %s", answer.error)
-        return answer
-
-    def _keep_cache_warm(self, prepare: Callable[[Any], list[Any]], messages: list[Any]) -> list[Any]:
-        conversation = self._conversation(prepare(messages))
-        if not has_bound_thinking(conversation):
-            unread = (output for output in conversation.outputs if not output.turns_since)
-            if first := next((one for one in unread if len(one.step.output) >= self.config.pruner_min_chars), None):
-                move_anthropic_breakpoints(conversation, first)
-            add_openai_breakpoints(conversation)
-        return conversation.items
+        details = answer.details
+        return Pruned(answer.text, details.get("kept_lines", []), details.get("line_scores", []), answer.skipped)
 
 
 class InteractivePruningConfig(PruningConfig, InteractiveAgentConfig):
@@ -145,12 +137,18 @@ class InteractivePruningAgent(PruningAgent, InteractiveAgent):
 
 
 def without_notes(command: str) -> str:
-    """Less the comments that are meant for the pruner."""
+    """Remove the comments that are meant for the pruner."""
     return _UNPRUNED_COMMENT.sub("", _FOCUS_COMMENT.sub("", command)).strip()
 
 
-def _asks_unpruned(call: Call) -> bool:
-    return call.arguments.get("unpruned") is True or bool(_UNPRUNED_COMMENT.search(str(call.arguments.get("command"))))
+def _items(messages: list[Any]) -> list[Any]:
+    """A Responses model keeps each answer whole, with its items inside."""
+    return [item for one in messages for item in (one["output"] if one.get("object") == "response" else [one])]
+
+
+def _conversation(items: list[Any], model_config: Any) -> Conversation:
+    field = "input" if any(item.get("type") == "function_call" for item in items) else "messages"
+    return Conversation({"model": getattr(model_config, "model_name", ""), field: items})
 
 
 def _as_record(message: Message) -> dict[str, Any]:

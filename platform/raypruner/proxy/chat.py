@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import cast, get_args
 
 from cachetools import LRUCache
 from fastapi import HTTPException, Request
 
-from raypruner.apis.breakpoints import add_openai_breakpoints, move_anthropic_breakpoints
-from raypruner.apis.conversation import Conversation
-from raypruner.apis.thinking import has_bound_thinking
+from raypruner.apis.conversation import Conversation, Output
 from raypruner.proxy.bodies import NotJson, parse_json, to_json
 from raypruner.proxy.heads import Heads
-from raypruner.proxy.rewriter import Rewrite, Rewriter
+from raypruner.proxy.rewriter import Rewriter
 from raypruner.proxy.savings import Savings
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.totals import Totals
+from raypruner.pruning.policy import PolicySettings, Rewrite, Timing
 from raypruner.support.digest import digest
 
 SWITCH_HEADER = "x-raypruner"
@@ -31,12 +32,12 @@ class Prepared:
     body: bytes
     rewrite: Rewrite | None = None
     reason: str = ""
-    """Why there is no rewrite."""
+    """This says why there is no rewrite."""
     marked: bool = False
-    """Whether it has gained OpenAI's breakpoints."""
+    """The body has gained OpenAI's breakpoints."""
 
     def headers(self) -> dict[str, str]:
-        return {OUTCOMES_HEADER: self.rewrite.header() or "none" if self.rewrite else self.reason}
+        return {OUTCOMES_HEADER: self.rewrite.summary() or "none" if self.rewrite else self.reason}
 
 
 class Chat:
@@ -48,16 +49,13 @@ class Chat:
     async def prepare(self, http: Request, body: bytes, caller: str) -> Prepared:
         """Whatever goes wrong with pruning, the request goes on as it came."""
         started, timing = time.monotonic(), http.headers.get(SWITCH_HEADER, self._settings.timing).lower()
-        if timing not in ("off", "arrival", "next_turn"):
+        if timing not in ("off", *get_args(Timing)):
             raise HTTPException(422, f"{SWITCH_HEADER}: expected off, arrival or next_turn")
         try:
             if timing == "off" or http.headers.get("content-encoding", "identity") != "identity":
                 prepared = Prepared(body, reason="off" if timing == "off" else "compressed")
             else:
-                prepared = await asyncio.to_thread(self._rewrite, body, caller, timing == "arrival")
-            if (rewrite := prepared.rewrite) and rewrite.on_arrival and rewrite.unread:
-                await self.rewriter.prune_now(rewrite)
-                prepared = await asyncio.to_thread(self._finish, body, rewrite)
+                prepared = await self._rewrite(body, caller, PolicySettings(timing=cast(Timing, timing)))
         except NotJson:
             prepared = Prepared(body, reason="not_json")
         except HTTPException:
@@ -71,15 +69,14 @@ class Chat:
         return prepared
 
     def learn(self, rewrite: Rewrite, fact: str) -> None:
-        """Of the request's model, from a refusal."""
+        """Remember what a refusal has shown about this request's model."""
         self._learned[digest(rewrite.conversation.model, fact)] = True
 
     def count_savings(self, rewrite: Rewrite) -> None:
-        """Once the model has taken the request."""
+        """Count a request that the model has taken."""
         count = self._heads.pruner().scorer.count_tokens
-        self._accountant.submit(
-            lambda: self._totals.add(self._savings.of(rewrite.conversation, rewrite.uncached_from, count))
-        )
+        changed = next((output.index for output in rewrite.pruned(rewrite.decided) if output.turns_since), None)
+        self._accountant.submit(lambda: self._totals.add(self._savings.of(rewrite.conversation, changed, count)))
 
     def flush_savings(self) -> None:
         """Wait for the savings of the requests so far."""
@@ -88,17 +85,24 @@ class Chat:
     def _knows(self, conversation: Conversation, fact: str) -> bool:
         return digest(conversation.model, fact) in self._learned
 
-    def _rewrite(self, body: bytes, caller: str, on_arrival: bool) -> Prepared:
-        if not isinstance(request := parse_json(body), dict):
-            return Prepared(body, reason="not_json")
-        conversation = Conversation(request)
-        bound = has_bound_thinking(conversation, self._knows(conversation, BINDS_THINKING))
-        self.rewriter.apply(rewrite := Rewrite(conversation, caller, on_arrival, bound))
-        return Prepared(body, rewrite) if on_arrival and rewrite.unread else self._finish(body, rewrite)
+    async def _rewrite(self, body: bytes, caller: str, settings: PolicySettings) -> Prepared:
+        def begin() -> Prepared | tuple[Rewrite, list[Output]]:
+            if not isinstance(request := parse_json(body), dict):
+                return Prepared(body, reason="not_json")
+            conversation = Conversation(request)
+            binds = self._knows(conversation, BINDS_THINKING)
+            rewrite, waiting = self.rewriter.begin(conversation, caller, settings, binds)
+            return (rewrite, waiting) if waiting else self._finish(body, rewrite)
+
+        if isinstance(begun := await asyncio.to_thread(begin), Prepared):
+            return begun
+        await self.rewriter.prune_now(*begun)
+        return await asyncio.to_thread(self._finish, body, begun[0])
 
     def _finish(self, body: bytes, rewrite: Rewrite) -> Prepared:
-        conversation, changed, marked = rewrite.conversation, "pruned" in rewrite.outcomes.values(), False
-        if self._settings.upstream and self._settings.breakpoints and not rewrite.on_arrival:
-            changed |= bool(rewrite.unread) and move_anthropic_breakpoints(conversation, rewrite.unread[0])
-            marked = not self._knows(conversation, TAKES_NO_MARKS) and add_openai_breakpoints(conversation)
-        return Prepared(to_json(conversation.body) if changed or marked else body, rewrite, marked=marked)
+        self._totals.add(Counter(f"outputs/chat/{rewrite.outcomes[output.key]}" for output in rewrite.decided))
+        moved = marked = False
+        if self._settings.upstream and self._settings.breakpoints:
+            moved, marked = rewrite.keep_cache_warm(not self._knows(rewrite.conversation, TAKES_NO_MARKS))
+        changed = moved or marked or rewrite.pruned()
+        return Prepared(to_json(rewrite.conversation.body) if changed else body, rewrite, marked=marked)

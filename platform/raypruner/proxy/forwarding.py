@@ -36,8 +36,8 @@ class Proxy:
         return relay(answer, prepared.headers())
 
     async def _undo(self, prepared: Prepared, refusal: str) -> bool:
-        """Whether the upstream has refused a change of ours, which the next try leaves out."""
-        if (rewrite := prepared.rewrite) and rewrite.newly_pruned and thinking.REFUSAL in refusal:
+        """Returns whether the upstream has refused a change of ours, which the next try then leaves out."""
+        if (rewrite := prepared.rewrite) and rewrite.pruned(rewrite.decided) and thinking.REFUSAL in refusal:
             self._chat.learn(rewrite, BINDS_THINKING)
             await asyncio.to_thread(self._chat.rewriter.take_back, rewrite, "bound_thinking")
             return True

@@ -35,7 +35,7 @@ class Hosted:
             raise HTTPException(422, "the body is not a JSON object")
         # The prefill is read by message, so it serves the outputs that are all of one.
         texts_in = Counter(output.index for output in rewrite.conversation.outputs) if rewrite else Counter()
-        unread = {int(one.place[0]): one for one in (rewrite.unread if rewrite else ()) if texts_in[one.index] == 1}
+        unread = {int(one.place[0]): one for one in (rewrite.unstable if rewrite else ()) if texts_in[one.index] == 1}
         texts = {index: output.step.output for index, output in unread.items() if not output.text.member}
         events = self._workers.generate(rewrite.conversation.run if rewrite else caller, head, request, texts, caller)
         first = await anext(events)

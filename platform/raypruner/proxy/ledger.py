@@ -11,20 +11,15 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
+from raypruner.apis.conversation import Output
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
 from raypruner.proxy.store import Store, StoreError, StoreFull
+from raypruner.pruning.policy import Decision, Memory
 from raypruner.support.digest import digest
 
 _REMEMBERED_CHARS = 16 * 2**20
 _CALL_CHARS = 200
-
-
-@dataclass(frozen=True)
-class Decision:
-    outcome: str
-    """`pruned`, or why the output stays whole."""
-    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,36 +39,10 @@ class Ledger:
         # Keeps the bytes of live runs while the store is away.
         self._remembered: LRUCache[str, Decision] = LRUCache(_REMEMBERED_CHARS, lambda one: 400 + len(one.text or ""))
 
-    def decisions(self, keys: Sequence[str]) -> tuple[dict[str, Decision], bool]:
-        """Those that are made, and whether the store answered."""
-        try:
-            stored, answered = self.store.get([f"decision:{key}" for key in keys]), True
-        except StoreError:
-            stored, answered = {}, False
-        found = {name.removeprefix("decision:"): Decision(**json.loads(value)) for name, value in stored.items()}
-        with self._lock:
-            found = {key: self._remembered[key] for key in keys if key in self._remembered} | found
-        self._remember(found)
-        return found, answered
-
-    def decide(self, key: str, decision: Decision, caller: str, step: Step) -> tuple[Decision, bool]:
-        """The decision that holds, and whether it is this one. Nothing is pruned unless its original is kept."""
-        try:
-            if decision.text is not None:
-                self.keep_originals(caller, {key: step})
-            if first := self.store.add(f"decision:{key}", _encode(vars(decision))):
-                decision = Decision(**json.loads(first))
-        except StoreError as error:
-            first, decision = None, Decision(store_reason(error))
-        with contextlib.suppress(StoreError):
-            self.store.delete([f"reading:{key}"])
-        self._remember({key: decision})
-        return decision, not first
-
     def take_back(self, keys: Iterable[str], outcome: str) -> None:
-        """Only for decisions that no model has been given."""
+        """Leave these outputs whole after all. No model may have been given their pruned text."""
         for key in keys:
-            self._remember({key: Decision(outcome)})
+            self.remember({key: Decision(outcome)})
             with contextlib.suppress(StoreError):
                 self.store.delete([f"decision:{key}"])
                 self.store.add(f"decision:{key}", _encode({"outcome": outcome}))
@@ -82,7 +51,7 @@ class Ledger:
         return bool(self.store.touch([f"reading:{key}"]))
 
     def reading(self, key: str) -> Scored | str | None:
-        """A string says why there will be none."""
+        """Returns the reading, or a string that says why there will be none."""
         if (value := self.store.get([f"reading:{key}"]).get(f"reading:{key}")) is None:
             return None
         label, _, array = value.partition(b"\n")
@@ -96,7 +65,7 @@ class Ledger:
         self.store.add(f"reading:{key}", value.getvalue())
 
     def keep_originals(self, caller: str, steps: Mapping[str, Step]) -> None:
-        """Those that are there already count as used."""
+        """Store each output's original text. One that is there already counts as used."""
         names = {f"original:{caller}:{digest(step.call.id)}:{key}": key for key, step in steps.items()}
         for name in names.keys() - self.store.touch(list(names)):
             step = steps[names[name]]
@@ -106,7 +75,7 @@ class Ledger:
             )
 
     def originals(self, caller: str, wanted: str | None, limit: int) -> list[dict[str, Any]]:
-        """The caller's, last used first: all, or those with the `wanted` id or call id."""
+        """Returns the caller's originals, last used first: all, or those with the `wanted` id or call id."""
         names = self.store.keys(f"original:{caller}:")
         if wanted is not None:
             either = {wanted, digest(wanted)}
@@ -114,9 +83,43 @@ class Ledger:
         found = self.store.get(names[:limit])
         return [json.loads(found[name]) for name in names[:limit] if name in found]
 
-    def _remember(self, decisions: Mapping[str, Decision]) -> None:
+    def remembered(self, keys: Sequence[str]) -> dict[str, Decision]:
+        with self._lock:
+            return {key: self._remembered[key] for key in keys if key in self._remembered}
+
+    def remember(self, decisions: Mapping[str, Decision]) -> None:
         with self._lock, contextlib.suppress(ValueError):  # larger than the whole cache
             self._remembered.update(decisions)
+
+
+class StoredMemory(Memory):
+    """The policy's memory for one request of one caller."""
+
+    def __init__(self, ledger: Ledger, caller: str) -> None:
+        self._ledger, self._store, self.caller = ledger, ledger.store, caller
+
+    def recall(self, keys: Sequence[str]) -> dict[str, Decision]:
+        try:
+            stored = self._store.get([f"decision:{key}" for key in keys])
+        except StoreError:
+            stored, self.available = {}, False
+        found = {name.removeprefix("decision:"): Decision(**json.loads(value)) for name, value in stored.items()}
+        self._ledger.remember(found)
+        return self._ledger.remembered(keys) | found
+
+    def record(self, output: Output, decision: Decision) -> Decision:
+        """Nothing is pruned unless its original is kept."""
+        try:
+            if decision.text is not None:
+                self._ledger.keep_originals(self.caller, {output.key: output.step})
+            if first := self._store.add(f"decision:{output.key}", _encode(vars(decision))):
+                decision = Decision(**json.loads(first))
+        except StoreError as error:
+            decision, self.available = Decision(store_reason(error)), False
+        with contextlib.suppress(StoreError):
+            self._store.delete([f"reading:{output.key}"])
+        self._ledger.remember({output.key: decision})
+        return decision
 
 
 def store_reason(error: StoreError) -> str:
