@@ -94,7 +94,7 @@ class PruningAgent(DefaultAgent):
         for output in rewrite.decided:
             self.pruning.outcomes[rewrite.outcomes[output.key]] += 1
             self.pruning.original_chars += len(output.step.output)
-            self.pruning.pruned_chars += len(output.text.read())
+            self.pruning.pruned_chars += len(rewrite.texts.get(output.key, output.step.output))
         return super().query()
 
     def serialize(self, *extra_dicts: Any) -> dict[str, Any]:

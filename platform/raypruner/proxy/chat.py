@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import cast, get_args
 
@@ -15,7 +14,7 @@ from raypruner.apis.conversation import Conversation, Output
 from raypruner.proxy.bodies import NotJson, parse_json, to_json
 from raypruner.proxy.heads import Heads
 from raypruner.proxy.rewriter import Rewriter
-from raypruner.proxy.savings import Savings
+from raypruner.proxy.savings import SavingsCounter
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.totals import Totals
 from raypruner.pruning.policy import PolicySettings, Rewrite, Timing
@@ -43,7 +42,7 @@ class Prepared:
 class Chat:
     def __init__(self, settings: ServeSettings, rewriter: Rewriter, heads: Heads, totals: Totals) -> None:
         self.rewriter, self._settings, self._heads, self._totals = rewriter, settings, heads, totals
-        self._savings, self._accountant = Savings(settings.prices), ThreadPoolExecutor(1)
+        self.savings = SavingsCounter(settings.prices, totals)
         self._learned: LRUCache[str, bool] = LRUCache(1000)
 
     async def prepare(self, http: Request, body: bytes, caller: str) -> Prepared:
@@ -76,11 +75,10 @@ class Chat:
         """Count a request that the model has taken."""
         count = self._heads.pruner().scorer.count_tokens
         changed = next((output.index for output in rewrite.pruned(rewrite.decided) if output.turns_since), None)
-        self._accountant.submit(lambda: self._totals.add(self._savings.of(rewrite.conversation, changed, count)))
+        self.savings.count(rewrite.conversation, changed, count)
 
     def flush_savings(self) -> None:
-        """Wait for the savings of the requests so far."""
-        self._accountant.submit(int).result()
+        self.savings.flush()
 
     def _knows(self, conversation: Conversation, fact: str) -> bool:
         return digest(conversation.model, fact) in self._learned

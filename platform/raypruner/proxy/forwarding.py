@@ -4,14 +4,15 @@ import asyncio
 
 from fastapi import Request, Response
 
-from raypruner.apis import thinking
-from raypruner.apis.breakpoints import OPENAI_MARK
+from raypruner.apis.anthropic_messages import THINKING_REFUSAL
+from raypruner.apis.openai_chat import OPENAI_MARK
+from raypruner.apis.routes import route_of
 from raypruner.proxy.chat import BINDS_THINKING, TAKES_NO_MARKS, Chat, Prepared
 from raypruner.proxy.upstream import Upstream, hold, relay
 
 
 def is_chat(method: str, path: str) -> bool:
-    return method == "POST" and path.rstrip("/").endswith(("/chat/completions", "/responses", "/messages"))
+    return route_of(method, path) is not None
 
 
 class Proxy:
@@ -37,7 +38,7 @@ class Proxy:
 
     async def _undo(self, prepared: Prepared, refusal: str) -> bool:
         """Returns whether the upstream has refused a change of ours, which the next try then leaves out."""
-        if (rewrite := prepared.rewrite) and rewrite.pruned(rewrite.decided) and thinking.REFUSAL in refusal:
+        if (rewrite := prepared.rewrite) and rewrite.pruned(rewrite.decided) and THINKING_REFUSAL in refusal:
             self._chat.learn(rewrite, BINDS_THINKING)
             await asyncio.to_thread(self._chat.rewriter.take_back, rewrite, "bound_thinking")
             return True

@@ -36,7 +36,9 @@ class Hosted:
         # The prefill is read by message, so it serves the outputs that are all of one.
         texts_in = Counter(output.index for output in rewrite.conversation.outputs) if rewrite else Counter()
         unread = {int(one.place[0]): one for one in (rewrite.unstable if rewrite else ()) if texts_in[one.index] == 1}
-        texts = {index: output.step.output for index, output in unread.items() if not output.text.member}
+        texts = {
+            index: output.step.output for index, output in unread.items() if output.text.span.raw == output.step.output
+        }
         events = self._workers.generate(rewrite.conversation.run if rewrite else caller, head, request, texts, caller)
         first = await anext(events)
         if first.reason:

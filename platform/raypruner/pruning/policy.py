@@ -64,6 +64,7 @@ class Rewrite:
         self.on_arrival = policy.settings.timing == "arrival"
         self._bound = conversation.has_bound_thinking(model_binds)
         self.outcomes: dict[str, str] = {}
+        self.texts: dict[str, str] = {}
         self.decided: list[Output] = []
         """These outputs were decided on in this request."""
         self.unstable: list[Output] = []
@@ -92,8 +93,7 @@ class Rewrite:
         self._decide(output, Decision(pruned.skipped or "kept") if is_whole else Decision("pruned", pruned.text))
 
     def pruned(self, among: Sequence[Output] | None = None) -> list[Output]:
-        outputs = self.conversation.outputs if among is None else among
-        return [output for output in outputs if self.outcomes.get(output.key) == "pruned"]
+        return [one for one in (self.conversation.outputs if among is None else among) if one.key in self.texts]
 
     def keep_cache_warm(self, may_add_marks: bool = True, sent: Conversation | None = None) -> tuple[bool, bool]:
         """Place the cache breakpoints, in `sent` if a copy is sent. Returns whether any moved, and any were added."""
@@ -123,3 +123,4 @@ class Rewrite:
         self.outcomes[output.key] = decision.outcome
         if decision.text is not None:
             output.text.write(decision.text)
+            self.texts[output.key] = decision.text
