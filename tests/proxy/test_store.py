@@ -1,23 +1,26 @@
 """The store, on SQLite and on a real Redis."""
 
+import gzip
+import json
 import shutil
 import sqlite3
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import redis
 
 from examples import listing
-from gateways import Agent, serving
+from gateways import PATHS, Agent, serving
 from raypruner.proxy.store import StoreFull, StoreSettings, base, open_store, sqlite
 from raypruner.proxy.store import redis as redis_store
 from raypruner.support.errors import UserError
 from raypruner.support.processes import free_port, listens
 from services import started, wait_for
-from upstream import ScriptedUpstream
+from upstream import ScriptedUpstream, outputs_of
 
 HOUR, KB = 3600, b"x" * 1024
 
@@ -151,6 +154,24 @@ def test_a_run_keeps_its_bytes_over_a_restart_with_other_settings(url, head_fold
         assert run.add("ok").send(server) == "one_line=1, pruned=2, short=1"
         assert server.metric('outputs_total{outcome="pruned"') == 2
     assert upstream.seen[-1].outputs()[:2] == before[:2]
+
+
+def test_runs_in_a_store_of_the_first_release_keep_their_bytes(head_folder, upstream, tmp_path):
+    """The proxy of commit 158b2ba wrote the store for these runs, and sent these outputs on."""
+    released = Path(__file__).with_name("released_store")
+    (tmp_path / "store.db").write_bytes(gzip.decompress((released / "store.db.gz").read_bytes()))
+    runs = json.loads(gzip.decompress((released / "runs.json.gz").read_bytes()))
+    with serving(head_folder, tmp_path / "store.db", upstream=upstream.url) as server:
+        assert server.metric('outputs_total{outcome="pruned"') == 12
+        for run in runs:
+            original = outputs_of(run["body"])[0]
+            listed = server.http.get("/raypruner/outputs", headers=run["headers"]).json()
+            fetched = server.http.get(f"/raypruner/outputs/{listed[-1]['id']}", headers=run["headers"]).json()
+            assert fetched["text"] in outputs_of(run["body"])
+            for timing in ({"x-raypruner": run["timing"]}, {}):
+                server.http.post(PATHS[run["api"]], json=run["body"], headers=run["headers"] | timing)
+                assert upstream.seen[-1].outputs() == run["outputs_sent_on"]
+                assert upstream.seen[-1].outputs()[0] != original
 
 
 def test_a_full_store_stops_new_pruning_and_changes_no_run(head_folder, upstream, tmp_path):

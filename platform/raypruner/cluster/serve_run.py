@@ -24,12 +24,13 @@ def hosted_on_ray(settings: ServeSettings, host: str, port: int) -> Iterator[Non
     # By default Ray's processes give way to all others, and an agent's own build would then hold up its requests.
     os.environ.setdefault("RAY_worker_niceness", "0")
     # A cluster has one Serve port, so a second endpoint on this machine gets a cluster of its own.
-    with ray_session(join_local=bool(local.running()) and not _cluster_is_serving()):
+    joins = bool(local.running()) and not _cluster_is_serving()
+    with ray_session(join_local=joins):
         from ray import serve
 
         from raypruner.cluster.serve_app import application
 
-        app, is_shared = application(launch), _cluster_is_serving()
+        app = application(launch)
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         controller = {"runtime_env": {"env_vars": serve_middleware.ENVIRONMENT}}
         try:
@@ -42,10 +43,10 @@ def hosted_on_ray(settings: ServeSettings, host: str, port: int) -> Iterator[Non
         finally:
             # A supervisor may be ending Ray's processes at the same moment.
             os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
-            if is_shared or serve.status().applications.keys() - {_APP_NAME}:
-                serve.delete(_APP_NAME)
+            if joins and serve.status().applications.keys() <= {_APP_NAME}:
+                serve.shutdown()  # which frees the port
             else:
-                serve.shutdown()
+                serve.delete(_APP_NAME, _blocking=False)
 
 
 def _cluster_is_serving() -> bool:
