@@ -10,6 +10,7 @@ from collections import Counter
 from benchmarks.replay import Replay
 from benchmarks.timing import report
 from benchmarks.workloads import read_jsonl
+from raypruner.backbone.engine import load_engine
 from raypruner.generation.engine import Engine
 from raypruner.pruning.pruner import Pruner
 from raypruner.tracking.registry import load_head
@@ -30,8 +31,8 @@ def timed(owner, name, spent):
 
 def measure(saved, messages, turns):
     """Two agents take turns, one with pruning and one without. Each has its own cache, and both write the log."""
-    pruner, spent, totals = Pruner.load(saved), Counter(), Counter()
-    engine = Engine(saved, pruner.scorer, pruner.scorer.backbone, cache_mb=4096)
+    pruner, spent, totals = Pruner(saved.scorer(load_engine(saved.backbone, cache_mb=4096))), Counter(), Counter()
+    engine = Engine(saved, pruner.scorer, pruner.scorer.engine)
     whole, pruning = Replay(engine, messages, caller="whole"), Replay(engine, messages, pruner, "pruning")
     Replay(engine, [{"role": role, "content": "Hello."} for role in ("user", "assistant")], caller="warm-up").play(1)
     timed(engine.language_model, "prefill", spent)

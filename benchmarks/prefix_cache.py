@@ -13,7 +13,6 @@ from benchmarks.workloads import read_jsonl
 from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.backbone.torch_engine.loading import load_model
 from raypruner.backbone.torch_engine.prefill import Backbone
-from raypruner.heads.head_scorer import HeadScorer
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message
 from raypruner.pruning.pruner import Pruner
@@ -28,7 +27,7 @@ def steps_of(run):
 def scorers(saved):
     """Without the cache and with it, on the same weights."""
     model = load_model(saved.backbone, default_device())
-    return [HeadScorer(saved, Backbone(model, cache_mb=megabytes)) for megabytes in (0, 2048)]
+    return [saved.scorer(Backbone(model, cache_mb=megabytes)) for megabytes in (0, 2048)]
 
 
 def one_run(name, saved, steps):
@@ -47,9 +46,9 @@ def one_run(name, saved, steps):
         anew_s=times[anew],
         cached_s=times[cached],
         speedup=times[anew] / times[cached],
-        anew_tokens=anew.backbone.forwarded_tokens,
-        cached_tokens=cached.backbone.forwarded_tokens,
-        cache_mb=cached.backbone.prefixes.tree.held_bytes / 2**20,
+        anew_tokens=anew.engine.forwarded_tokens,
+        cached_tokens=cached.engine.forwarded_tokens,
+        cache_mb=cached.engine.prefixes.tree.held_bytes / 2**20,
         lines=len(old),
         largest_score_change=float(np.abs(old - new).max()),
         lines_that_cross=int(((old > target.threshold) != (new > target.threshold)).sum()),
@@ -58,14 +57,12 @@ def one_run(name, saved, steps):
 
 
 def concurrent(saved, steps):
-    anew, cached = scorers(replace(saved, context=replace(saved.context, mode="short")))
+    anew, _ = scorers(replace(saved, context=replace(saved.context, mode="short")))
     anew.read(steps)
-    times = {"together_s": [], "one_by_one_s": [], "one_by_one_cached_s": []}
+    times = {"together_s": [], "one_by_one_s": []}
     for _ in range(3):
-        cached.backbone = Backbone(cached.backbone.model, cache_mb=2048)
         times["together_s"].append(seconds(lambda: anew.read(steps)))
         times["one_by_one_s"].append(seconds(lambda: [anew.read([step]) for step in steps]))
-        times["one_by_one_cached_s"].append(seconds(lambda: [cached.read([step]) for step in steps]))
     report("concurrent", requests=len(steps), **{name: float(np.median(found)) for name, found in times.items()})
 
 

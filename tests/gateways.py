@@ -8,9 +8,6 @@ from dataclasses import dataclass, replace
 import httpx
 
 from examples import listing
-from raypruner.backbone.torch_engine.hardware import default_device
-from raypruner.backbone.torch_engine.loading import load_model
-from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.heads.saved_head import SavedHead
 from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
@@ -61,17 +58,13 @@ def other_head(head_folder, folder):
     return folder / "other-head"
 
 
-def _backbone(config):
-    return Backbone(load_model(config, default_device()), cache_mb=64)
-
-
 @contextlib.contextmanager
 def serving(head, store, launch=None, **values):
     """A gateway with a worker of its own. Give another's `launch` for a second replica of that server."""
     store = store if isinstance(store, dict) else {"url": str(store)}
     settings = parse_settings(ServeSettings, {"head": str(head), "store": store, "mlflow_interval_s": 0, **values})
     launch = launch or Launch(settings, NamedHead.load(settings))
-    worker = Worker(launch.head, settings, _backbone)
+    worker = Worker(launch.head, settings)
     gateway = Gateway(launch, lambda run: worker)
     with hosting(build_api(gateway), lifespan="on") as url, httpx.Client(base_url=url, timeout=60) as http:
         yield Server(url, gateway, worker, launch, http)

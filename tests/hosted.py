@@ -11,12 +11,14 @@ from transformers import PreTrainedTokenizerFast
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.backbone.identity import pin
+from raypruner.backbone.torch_engine.hardware import default_device
+from raypruner.backbone.torch_engine.loading import load_model
+from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.generation.engine import Engine
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import completion
 from raypruner.heads.saved_head import SavedHead
 from raypruner.heads.token_head import Head, HeadConfig
-from raypruner.pruning.pruner import Pruner
 from tiny import tiny_model
 
 
@@ -44,9 +46,13 @@ def hosted_head(folder, model_type, layer=2, **changes):
     return SavedHead(backbone, ContextConfig(thought=True), HeadConfig(), weights)
 
 
+def scorer_for(saved):
+    return saved.scorer(Backbone(load_model(saved.backbone, default_device()), cache_mb=64))
+
+
 def engine_for(saved):
-    scorer = Pruner.load(saved).scorer
-    return Engine(saved, scorer, scorer.backbone, cache_mb=64), scorer
+    scorer = scorer_for(saved)
+    return Engine(saved, scorer, scorer.engine), scorer
 
 
 def ask(engine, messages, outputs=None, caller="", **fields):

@@ -1,7 +1,9 @@
 """Packed passes over shared prefixes against a plain pass per prompt. Uses the GPU where there is one."""
 
 import copy
-import time
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -72,12 +74,12 @@ def test_each_chunk_of_a_long_output_sees_the_context():
     assert backbone.forwarded_tokens == 110
 
 
-def test_a_deadline_stops_the_work_and_spoils_nothing():
+def test_stopped_work_spoils_nothing():
     model, prompts = tiny_model("qwen3_next"), branching_prompts()
     expected = [plain_pass(model, prompt)[len(prompt) // 3 :] for prompt in prompts]
     backbone = Backbone(model, 37)
     with pytest.raises(TimeoutError):
-        list(backbone.hidden_states(prompts, [0] * len(prompts), deadline=time.monotonic() - 1))
+        list(backbone.hidden_states(prompts, [0] * len(prompts), should_stop=lambda: True))
     assert backbone.forwarded_tokens == 0
     torch.testing.assert_close(states(backbone, prompts), expected, atol=1e-4, rtol=1e-4)
 
@@ -93,3 +95,23 @@ def test_passes_hold_each_distinct_prefix_once_and_need_only_one_past_path(token
     for members in passes:
         assert sum(len(segment.tokens) for segment in members) <= pass_tokens
         assert all(segment.parent in [None, *members, *members[0].ancestors()] for segment in members)
+
+
+GROWTH = """
+import psutil, torch
+import raypruner.backbone.torch_engine.hardware
+
+torch.set_num_threads(1)
+weight, sizes = torch.ones(576, 576, dtype=torch.bfloat16), []
+for rows in range(264, 200, -1):
+    torch.nn.functional.linear(torch.ones(rows, 576, dtype=torch.bfloat16), weight)
+    sizes.append(psutil.Process().memory_info().rss)
+print((sizes[-1] - sizes[4]) / 2**20)
+"""
+
+
+def test_passes_of_new_shapes_leave_no_kernels_behind():
+    """In a process of its own, since the caches' sizes are read once."""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_CAPACITY")}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    assert float(subprocess.check_output([sys.executable, "-c", GROWTH], env=environment)) < 4

@@ -1,6 +1,5 @@
 """Prefixes kept from call to call, against a plain pass per prompt."""
 
-import time
 from dataclasses import replace
 from functools import cache
 
@@ -12,7 +11,8 @@ from hypothesis import strategies as st
 from test_prompts import GRANITE_4, tokenizer
 
 from examples import listing, run_records
-from raypruner.backbone.config import ContextConfig
+from raypruner.backbone.config import BackboneConfig, ContextConfig
+from raypruner.backbone.engine import load_engine, never
 from raypruner.backbone.prompts import Prompt, PromptBuilder
 from raypruner.backbone.torch_engine.fast_paths import PACKED_MODEL_TYPES
 from raypruner.backbone.torch_engine.live_cache import RECURRENT_MODEL_TYPES
@@ -34,10 +34,10 @@ def text(seed, length):
     return np.random.default_rng(seed).integers(3, 64, length, dtype=np.int32)
 
 
-def read(backbone, tokens, start, marks, deadline=None):
+def read(backbone, tokens, start, marks, should_stop=never):
     """The hidden states, and how many tokens they took."""
     before = backbone.forwarded_tokens
-    [(_, hidden)] = backbone.hidden_states([tokens], [start], deadline, [marks])
+    [(_, hidden)] = backbone.hidden_states([tokens], [start], should_stop, [marks])
     return hidden, backbone.forwarded_tokens - before
 
 
@@ -106,16 +106,23 @@ def test_a_recurrent_backbone_has_a_snapshot_where_the_next_request_parts(name, 
         previous = prompt
 
 
-def test_a_short_context_keeps_only_the_task():
+def test_a_short_context_takes_no_room_in_the_cache():
     builder = PromptBuilder(tokenizer(SMOLLM), ContextConfig(mode="short", thought=True))
-    prompt = builder.build(Step.from_dict(run_records(0)[2]))
-    assert tokenizer(SMOLLM).decode(prompt.context[: max(prompt.marks)]).endswith(("Fix bug 0", "Fix bug 0."))
-    backbone = Backbone(tiny_model("llama"), cache_mb=9)
-    assert check(backbone, text(0, 90), 50, [20]) == 90
-    assert check(backbone, text(0, 90), 50, [20]) == 70
+    backbone = Backbone(tiny_model("llama", vocab_size=len(tokenizer(SMOLLM))), cache_mb=9)
+    assert len(list(backbone.features([builder.build(Step.from_dict(run_records(0)[2]))]))) == 1
+    assert backbone.tree.held_bytes == 0
 
 
-@pytest.mark.parametrize(("marks", "passes"), [((10,), 1), ((10, 20, 30), 3)])
+def test_the_engines_of_a_process_share_one_cap_and_no_states(save_backbone):
+    configs = [BackboneConfig(str(save_backbone(seed=seed, vocab_size=64)), precision="float32") for seed in (0, 1)]
+    first, second = (load_engine(config, cache_mb=0.25) for config in configs)  # 1 KiB a token
+    assert check(first, text(0, 100), 90) == check(second, text(0, 100), 90, model=tiny_model("llama", 1)) == 100
+    assert check(first, text(0, 100), 90) == 10
+    check(second, text(1, 200), 90, model=tiny_model("llama", 1))
+    assert check(first, text(0, 100), 90) == 100
+
+
+@pytest.mark.parametrize(("marks", "passes"), [((), 1), ((10, 20, 30), 3)])
 def test_short_contexts_that_come_together_share_a_pass(marks, passes):
     backbone, seen = Backbone(tiny_model("llama"), cache_mb=9), []
     backbone.model.register_forward_hook(lambda *_: seen.append(1))
@@ -124,21 +131,18 @@ def test_short_contexts_that_come_together_share_a_pass(marks, passes):
 
 
 @pytest.mark.parametrize("model_type", ["gemma3_text", "qwen3_next"])
-@pytest.mark.parametrize("failure", ["deadline", "error"])
-def test_a_failure_keeps_the_passes_that_were_through_and_spoils_nothing(model_type, failure, monkeypatch):
+@pytest.mark.parametrize("failure", ["stop", "error"])
+def test_a_failure_keeps_the_passes_that_were_through_and_spoils_nothing(model_type, failure):
     backbone, tokens = Backbone(tiny_model(model_type), 20, cache_mb=9), text(0, 100)
 
     def fail(*_):
-        if backbone.forwarded_tokens == 40 and failure == "deadline":
-            monkeypatch.setattr(time, "monotonic", lambda: float("inf"))
         if backbone.forwarded_tokens == 60:
             raise MemoryError  # two layers have taken this pass in, and two have not
 
     hook = backbone.model.layers[2].register_forward_pre_hook(fail)
-    with pytest.raises(TimeoutError if failure == "deadline" else MemoryError):
-        read(backbone, tokens, 80, [80, 100], time.monotonic() + 99)
+    with pytest.raises(TimeoutError if failure == "stop" else MemoryError):
+        read(backbone, tokens, 80, [80, 100], lambda: failure == "stop" and backbone.forwarded_tokens == 40)
     hook.remove()
-    monkeypatch.undo()
     assert check(backbone, tokens, 80) == 60
 
 

@@ -1,7 +1,7 @@
 """Backbones loaded in parts: DeepSpeed ranks, and FP8 checkpoints."""
 
+import itertools
 import json
-import time
 
 import numpy as np
 import pytest
@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 
 from benchmarks.ranks import on_ranks
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
+from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.torch_engine.loading import load_language_model, load_model
 from raypruner.backbone.torch_engine.sharding import ShardedBackbone, load_shard
 from raypruner.backbone.tree import distinct_tokens, partition, partition_by_run
+from raypruner.cluster.session import ray_session
 from raypruner.support.errors import UserError
 from tiny import assert_as_close_as_stock_bfloat16, branching_prompts, plain_pass, tiny_model
 
@@ -29,18 +31,24 @@ CASES = [
 ]
 
 
+def deepspeed_shared_memory():
+    from deepspeed.comm import comm
+
+    return comm.cdb.shm_comm_op
+
+
 def run_cases(rank, folders):
     results = {}
     for model_type, experts, layer in CASES:
         config = BackboneConfig(folders[model_type], layer=layer, precision="float32")
         backbone = ShardedBackbone(load_shard(config, ShardingConfig(2, experts), CPU), pass_tokens=37)
-        # Rank 0 has many passes to make. Rank 1 has one, then none, then runs out of time.
+        # Rank 0 has many passes to make. Rank 1 has one, then none, then is stopped.
         prompts = branching_prompts()[1:] if rank == 0 else branching_prompts()[:1]
         states = dict(backbone.hidden_states(prompts, [0] * len(prompts)))
         forwarded = backbone.forwarded_tokens
         list(backbone.hidden_states(prompts[: 1 - rank], [0]))
         try:
-            late = list(backbone.hidden_states(prompts[:1], [0], time.monotonic() + (-1 if rank else 99)))
+            late = list(backbone.hidden_states(prompts[:1], [0], lambda: rank == 1))
         except TimeoutError:
             late = None
         held = sum(getattr(p, "ds_tensor", p).nbytes + p.nbytes for p in backbone.model.parameters())
@@ -50,8 +58,9 @@ def run_cases(rank, folders):
         cached, turns = ShardedBackbone(backbone.model, pass_tokens=37, cache_mb=9), []
         for turn, stop in enumerate((20, 20, 30, 30)):
             own = [branching_prompts()[0][:stop]] if turn % 2 == rank else []
-            turns += [hidden for _, hidden in cached.hidden_states(own, [stop - 10], None, [[stop]])]
+            turns += [hidden for _, hidden in cached.hidden_states(own, [stop - 10], marks=[[stop]])]
         results["cached", model_type, experts, layer] = torch.cat(turns), cached.forwarded_tokens
+    results["shared memory"] = deepspeed_shared_memory()
     return results
 
 
@@ -186,3 +195,36 @@ def test_fp8_scales_of_another_shape_are_an_error(fp8_mimo):
     config.write_text(config.read_text().replace("[16, 16]", "[16, 32]"))
     with pytest.raises(UserError, match="the FP8 scales of"):
         load_model(BackboneConfig(str(fp8_mimo / "fp8")), CPU)
+
+
+@pytest.mark.slow
+def test_deepspeeds_shared_memory_collectives_are_off(two_ranks):
+    """They are switched off through a table of its own, since it has no setting for that."""
+    assert [rank["shared memory"] for rank in two_ranks[2]] == [None, None]
+
+
+@pytest.mark.slow
+def test_a_group_of_ranks_stops_when_its_work_is_cancelled_and_goes_on_serving(backbone, cluster):
+    with ray_session():
+        import ray
+        from ray.util.placement_group import placement_group
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        from raypruner.cluster.backbone_group import start_backbone
+        from raypruner.cluster.resources import place
+
+        placement = place("ranks", 1, 0.5, 0, 0, 2)
+
+        def cancel_and_ask_again():
+            group = start_backbone(backbone, ShardingConfig(2, pass_tokens=8), placement)
+            long, short = (Prompt(np.arange(9), np.arange(n), np.zeros(n, np.int32), 16384) for n in (16000, 7))
+            polls = itertools.count()
+            try:
+                group.features([long], lambda: next(polls) > 5)
+            except TimeoutError:
+                return group.forwarded_tokens, len(dict(group.features([short]))[0])
+
+        strategy = PlacementGroupSchedulingStrategy(placement_group(placement.bundles()), 0)
+        task = ray.remote(cancel_and_ask_again).options(scheduling_strategy=strategy, **placement.actor_options())
+        forwarded, rows = ray.get(task.remote())
+    assert forwarded < 8000 and rows == 7

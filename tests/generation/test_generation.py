@@ -85,7 +85,7 @@ def test_over_a_run_pruning_adds_only_each_pruned_text_and_what_follows_it(loade
         assert sum(counts) == plain + again
     hook.remove()
     assert sum("(filtered" in message["content"] for message in pruning.messages) == 3
-    assert scorer.backbone.forwarded_tokens == 0
+    assert scorer.engine.forwarded_tokens == 0
 
 
 @pytest.mark.parametrize(("model_type", "layer"), [("llama", 2), ("llama", None), ("qwen3_next", 2)])
@@ -142,8 +142,8 @@ def test_a_seed_repeats_a_sample(loaded):
 def test_the_weights_are_held_once(loaded):
     engine, scorer = loaded("llama")
     whole = {weight.data_ptr() for weight in engine.language_model.model.parameters()}
-    assert {weight.data_ptr() for weight in scorer.backbone.model.parameters()} < whole
-    assert engine.language_model.model.lm_head.weight.data_ptr() == scorer.backbone.model.embed_tokens.weight.data_ptr()
+    assert {weight.data_ptr() for weight in scorer.engine.model.parameters()} < whole
+    assert engine.language_model.model.lm_head.weight.data_ptr() == scorer.engine.model.embed_tokens.weight.data_ptr()
 
 
 def test_users_text_writes_no_control_tokens(loaded):

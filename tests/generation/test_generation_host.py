@@ -13,11 +13,10 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from benchmarks.replay import BASH, dictating
-from hosted import hosted_head, small_granite
+from hosted import hosted_head, scorer_for, small_granite
 from raypruner.generation import host as hosting
 from raypruner.generation.host import ChatHost
 from raypruner.generation.wire import Refusal, completion, sse
-from raypruner.pruning.pruner import Pruner
 
 BODY = {"model": "any", "messages": [{"role": "user", "content": "Fix the parser."}]}
 WRITTEN = 'Voilà.\n<tool_call>\n{"name": "bash", "arguments": {"command": "ls é"}}\n</tool_call><|end_of_text|>'
@@ -26,12 +25,12 @@ WRITTEN = 'Voilà.\n<tool_call>\n{"name": "bash", "arguments": {"command": "ls �
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
     saved = hosted_head(tmp_path_factory.mktemp("hosted"), "llama")
-    return saved, Pruner.load(saved).scorer
+    return saved, scorer_for(saved)
 
 
 @pytest.fixture
 def host(parts):
-    return ChatHost(*parts, cache_mb=64)
+    return ChatHost(*parts)
 
 
 def client_of(host):
@@ -118,5 +117,5 @@ def test_a_full_line_is_refused_and_clients_that_leave_stop_their_work(host, mon
 
 def test_a_sharded_backbone_is_refused(parts):
     with pytest.raises(Refusal, match=r"sharded.*--upstream") as refusal:
-        asyncio.run(anext(ChatHost(parts[0], SimpleNamespace(backbone=object()), 0).answer(BODY, {})))
+        asyncio.run(anext(ChatHost(parts[0], SimpleNamespace(engine=object())).answer(BODY, {})))
     assert pickle.loads(pickle.dumps(refusal.value)).status == 501

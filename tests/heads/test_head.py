@@ -7,8 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raypruner.heads.token_head import Head, HeadConfig, length_bucket
-from raypruner.heads.vote import line_scores
+from raypruner.heads.token_head import Head, HeadConfig, length_bucket, line_scores
 from raypruner.training.losses import sample_losses
 
 

@@ -18,6 +18,7 @@ from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.features.extract import Extractor
 from raypruner.features.store import FeatureStore
 from raypruner.heads.saved_head import SavedHead
+from raypruner.heads.token_head import Head
 from raypruner.logs.step import Step
 from raypruner.pruning.pruner import Pruner
 from raypruner.support.errors import UserError
@@ -69,7 +70,7 @@ def test_the_authors_head_gives_their_logits_on_their_prompt(tmp_path, backbone,
     theirs, hidden, buckets = save_authors_head(tmp_path, flag), torch.randn(8, 64), torch.arange(8)
     saved = load_head(str(tmp_path), backbone=backbone.model)
     expected = theirs["compression_head"](hidden + theirs["size_embedding"](buckets))[:, 0]
-    torch.testing.assert_close(saved.module()(hidden, buckets), expected)
+    torch.testing.assert_close(Head.load(saved)(hidden, buckets), expected)
     assert saved.context == ContextConfig(mode="history", max_tokens=16384, thought=False)
     assert len(Pruner.load(saved).prune(step()).line_scores) == 40
 

@@ -277,7 +277,7 @@ def test_a_swap_reaches_every_gateway_and_changes_no_decision(head_folder, upstr
         assert upstream.seen[-1].outputs()[0] == sent
         after = post(second, record()).json()["line_scores"]
         assert np.corrcoef(before, after)[0, 1] < -0.5
-        assert len({served.backbone for served in second.worker._heads.values()}) == 1
+        assert len({served.engine for served in second.worker._heads.values()}) == 1
     with serving(head_folder, tmp_path / "db", upstream=upstream.url) as restarted:
         assert run.add("ok").send(restarted) == "other_head=1, pruned=3, short=1"
 
@@ -306,7 +306,7 @@ class Recording(Scorer):
     def __init__(self):
         self.batches, self.release = [], threading.Event()
 
-    def read(self, steps, deadline=None):
+    def read(self, steps, should_stop):
         self.batches.append(outputs := [step.output for step in steps])
         assert self.release.wait(30)
         return [np.array([int(output)]) for output in outputs]

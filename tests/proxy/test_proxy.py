@@ -107,9 +107,9 @@ def test_no_request_waits_for_the_backbone_and_a_late_output_stays_whole(server,
 def test_work_on_a_late_output_stops(server, upstream, monkeypatch):
     started, stopped = threading.Event(), threading.Event()
 
-    def endless(steps, deadline):
+    def endless(steps, should_stop):
         started.set()
-        while not time.monotonic() > deadline:
+        while not should_stop():
             time.sleep(0.002)
         stopped.set()
         raise TimeoutError

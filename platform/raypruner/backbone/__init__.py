@@ -1,1 +1,1 @@
-"""From steps to hidden states. Needs only torch and transformers."""
+"""From steps to hidden states: the prompts, and the engines that run them."""

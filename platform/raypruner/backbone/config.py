@@ -23,7 +23,7 @@ class BackboneConfig:
         require(self.layer is None or self.layer >= 1, "layer counts from 1")
 
     def source(self) -> dict[str, Any]:
-        """For transformers' `from_pretrained`."""
+        """Return the keywords for transformers' `from_pretrained`."""
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
 
 

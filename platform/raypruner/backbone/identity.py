@@ -5,8 +5,6 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
-
 from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.support.errors import UserError, summary
 
@@ -41,6 +39,8 @@ def width(backbone: BackboneConfig) -> int | None:
 def _config_file(backbone: BackboneConfig) -> Path:
     if Path(backbone.model).is_dir():
         return Path(backbone.model, "config.json")
+    from huggingface_hub import hf_hub_download
+
     try:
         return Path(hf_hub_download(backbone.model, "config.json", revision=backbone.revision))
     except Exception as error:  # the hub client raises its own, its HTTP library's and ValueError
@@ -49,7 +49,7 @@ def _config_file(backbone: BackboneConfig) -> Path:
 
 
 def _folder_digest(folder: Path) -> str:
-    """Covers the model's config and the middle of every tensor: reading all of a large model takes minutes."""
+    """Hash the model's config and the middle of every tensor: reading all of a large model takes minutes."""
     weights = sorted(folder.glob("*.safetensors"))
     if not weights or not (folder / "config.json").is_file():
         raise UserError(f"backbone.model: {folder} needs config.json and *.safetensors")

@@ -27,15 +27,15 @@ class Prompt:
     """The line, from 0, of each output token."""
     max_tokens: int
     marks: tuple[int, ...] = ()
-    """The lengths at which the run's later prompts are likely to part from this one."""
+    """The lengths at which the run's later prompts are likely to part from this one. Without any, it is not cached."""
     run: str = ""
-    """Equal for the prompts of one run."""
+    """An id that the prompts of one run share."""
 
     def tokens(self) -> np.ndarray:
         return np.concatenate([self.context, self.output])
 
     def chunks(self) -> list[np.ndarray]:
-        """What the backbone runs: the context before each window-sized part of the output."""
+        """Return what the backbone runs: the context before each window-sized part of the output."""
         count = -(-len(self.output) // (self.max_tokens - len(self.context)))
         return [np.concatenate([self.context, part]) for part in np.array_split(self.output, count)]
 
@@ -81,13 +81,13 @@ class PromptBuilder:
         return prompt if len(prompt.output) else self.build(replace(step, output="?"))
 
     def _marks(self, prompt: Prompt, history: np.ndarray, turn: Message) -> tuple[int, ...]:
-        """Before the agent's turn, which may come back with its thought or other calls; before the output, which
-        may come back pruned; and after it. A short context repeats only the task, and nothing repeats a chunk.
+        """Mark the start of the agent's turn, which may come back with its thought or other calls; the start of the
+        output, which may come back pruned; and its end, unless it is chunked.
         """
+        if self.config.mode == "short":  # only the task would repeat, which does not repay the memory
+            return ()
         # The turn is the end that the history has in common with that turn after some other message.
         before, _, _ = self.tokens.split_at_slot(self._template.render([Message("user", "."), turn]))
         turn_start = len(history) - common_length(history[::-1], self.tokens.encode_rendered(before)[::-1])
-        if self.config.mode == "short":
-            return (turn_start,)
         length = len(prompt.context) + len(prompt.output)
         return (turn_start, len(prompt.context), *([length] if length <= prompt.max_tokens else []))

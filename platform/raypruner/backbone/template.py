@@ -38,7 +38,7 @@ class ChatTemplate:
         raise UserError(f"backbone.model: the chat template of {tokenizer.name_or_path} cannot show a tool call")
 
     def render(self, messages: Sequence[Message]) -> str:
-        """The messages and a last tool message that holds OUTPUT_SLOT, so no template can trim the output."""
+        """Render the messages and a last tool message that holds OUTPUT_SLOT, so no template can trim the output."""
         chat = [*map(self._chat_message, messages), {"role": self._tool_role, "content": OUTPUT_SLOT}]
         rendered = self._apply(chat)
         if rendered.count(OUTPUT_SLOT) != 1:
@@ -52,7 +52,7 @@ class ChatTemplate:
         open_turn: bool = False,
         slotted: Collection[int] = (),
     ) -> str:
-        """A prompt to generate from. Each `slotted` message has OUTPUT_SLOT before its first non-space."""
+        """Render a prompt to generate from. Each `slotted` message has OUTPUT_SLOT before its first non-space."""
         chat = list(map(self._chat_message, messages))
         for index in slotted:
             text = chat[index]["content"]

@@ -22,11 +22,11 @@ class Slot:
     """A place in a rendered prompt."""
 
     text: str
-    """All from the control token before it to the one after it."""
+    """The text from the control token before it to the one after it."""
     position: int
-    """In `text`."""
+    """The index of the place in `text`."""
     first_token: int
-    """Of `text`, in the prompt."""
+    """The index in the prompt of the first token of `text`."""
 
 
 class TextTokenizer:
@@ -53,11 +53,11 @@ class TextTokenizer:
         return self._any_control.sub(lambda match: _BREAK.join(match[0]), self.sanitize(text))
 
     def sanitize(self, text: str) -> str:
-        """The text as a prompt has it, which is as long."""
+        """Replace the characters that a prompt cannot hold, one for one."""
         return text if text.isascii() else _UNSAFE.sub("\ufffd", text)
 
     def split_at_slot(self, rendered: str) -> tuple[str, str, str]:
-        """The prompt up to the last control token before the output, and the plain text on both sides of it."""
+        """Return the prompt up to the last control token before the output, and the plain text on both sides of it."""
         before, _, after = rendered.partition(OUTPUT_SLOT)
         lead = self._any_control.split(before)[-1]
         return before[: len(before) - len(lead)], lead.replace(_BREAK, ""), self._any_control.split(after)[0]
@@ -66,7 +66,7 @@ class TextTokenizer:
         return np.concatenate([self._piece_ids(piece) for piece in self._any_control.split(rendered)])
 
     def encode_with_slots(self, rendered: str) -> tuple[np.ndarray, list[Slot]]:
-        """The ids of the prompt without its slots, and where each of those was."""
+        """Return the ids of the prompt without its slots, and where each of those was."""
         parts, slots, length = [], [], 0
         for piece in self._any_control.split(rendered):
             if OUTPUT_SLOT in piece:
@@ -78,7 +78,7 @@ class TextTokenizer:
         return np.concatenate(parts), slots
 
     def encode_text(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        """Token ids, and the characters [start, stop) of each, with nothing read as a control token."""
+        """Return token ids, and the characters [start, stop) of each, with nothing read as a control token."""
         encoding = self._plain.encode_batch([_SURROGATE.sub("\ufffd", text)], add_special_tokens=False)[0]
         return np.array(encoding.ids, np.int32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
 

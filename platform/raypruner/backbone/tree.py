@@ -1,4 +1,4 @@
-"""Finding shared prefixes by token ids, and dealing the distinct tokens out into passes."""
+"""Finding shared prefixes by token ids, and dividing the distinct tokens into passes."""
 
 import zlib
 from bisect import bisect_left
@@ -26,7 +26,7 @@ class Segment:
         return self.start + len(self.tokens)
 
     def ancestors(self) -> list["Segment"]:
-        """From the root down."""
+        """List the segments above this one, from the root down."""
         found, segment = [], self.parent
         while segment:
             found.append(segment)
@@ -35,7 +35,7 @@ class Segment:
 
 
 def plan_passes(prompts: Sequence[np.ndarray], pass_tokens: int) -> list[list[Segment]]:
-    """The prompts' prefix tree in depth-first order, cut into passes of at most `pass_tokens`.
+    """Cut the prompts' prefix tree, in depth-first order, into passes of at most `pass_tokens`.
 
     In that order, all that later passes need of earlier ones lies on the path to the next segment.
     """
@@ -67,33 +67,33 @@ def distinct_tokens(prompts: Sequence[np.ndarray]) -> int:
     return sum(map(len, prompts)) - sum(_sorted_with_overlaps(prompts)[1])
 
 
-def partition(prompts: Sequence[np.ndarray], hands: int) -> list[list[int]]:
-    """The prompts' indices in hands of about equal work, parting as few shared prefixes as that allows."""
+def partition(prompts: Sequence[np.ndarray], ranks: int) -> list[list[int]]:
+    """Give each rank the indices of about equal work, parting as few shared prefixes as that allows."""
     order, shared = _sorted_with_overlaps(prompts)
 
     def fill(limit: int) -> list[list[int]]:
-        dealt: list[list[int]] = []
+        parts: list[list[int]] = []
         load = 0
         for index, overlap in zip(order, [0, *shared], strict=False):
             load += len(prompts[index]) - overlap
-            if not dealt or load > limit:
-                dealt.append([])
+            if not parts or load > limit:
+                parts.append([])
                 load = len(prompts[index])
-            dealt[-1].append(index)
-        return dealt
+            parts[-1].append(index)
+        return parts
 
-    dealt = fill(bisect_left(range(sum(map(len, prompts))), True, key=lambda limit: len(fill(limit)) <= hands))
-    return dealt + [[] for _ in range(hands - len(dealt))]
+    parts = fill(bisect_left(range(sum(map(len, prompts))), True, key=lambda limit: len(fill(limit)) <= ranks))
+    return parts + [[] for _ in range(ranks - len(parts))]
 
 
-def partition_by_run(runs: Sequence[str], hands: int) -> list[list[int]]:
-    """The indices in hands, with each run in the same hand at every call: the one that has its prefix."""
-    homes = [zlib.crc32(run.encode()) % hands for run in runs]
-    return [[index for index, home in enumerate(homes) if home == hand] for hand in range(hands)]
+def partition_by_run(runs: Sequence[str], ranks: int) -> list[list[int]]:
+    """Give each rank its indices, so that a run always goes to the rank that has its prefix."""
+    homes = [zlib.crc32(run.encode()) % ranks for run in runs]
+    return [[index for index, home in enumerate(homes) if home == rank] for rank in range(ranks)]
 
 
 def _sorted_with_overlaps(prompts: Sequence[np.ndarray]) -> tuple[list[int], list[int]]:
-    """An order that puts shared prefixes side by side, and the tokens that each prompt shares with the next."""
+    """Order the prompts so that shared prefixes are adjacent, and count the tokens that each shares with the next."""
     order = sorted(range(len(prompts)), key=lambda index: prompts[index].tobytes())
     return order, [common_length(prompts[a], prompts[b]) for a, b in pairwise(order)]
 

@@ -15,7 +15,7 @@ _BLOCK_CHARS_PER_TOKEN = 2
 
 
 def fit_context(step: Step, config: ContextConfig, attempt: Callable[[Sequence[Message]], Fitted | None]) -> Fitted:
-    """The result of `attempt` on the most context that it accepts. That always holds the task and the call."""
+    """Return the result of `attempt` on the most context that it accepts. That always holds the task and the call."""
     thought = step.thought if config.thought else ""
     limits = [config.task_chars, config.thought_chars, config.call_chars]
     if config.mode == "history":
@@ -35,7 +35,7 @@ def fit_context(step: Step, config: ContextConfig, attempt: Callable[[Sequence[M
 
 
 def _growing_histories(step: Step, block_chars: int) -> Iterator[tuple[Message, ...]]:
-    """The opening with ever more of the latest turns.
+    """Yield the opening with ever more of the latest turns.
 
     Blocks are counted from the start of the run, so that many steps in a row drop the same turns and
     still share a prefix. A window that slid at every turn would share nothing but the opening.

@@ -1,11 +1,11 @@
 """What the baselines share."""
 
-import time
 from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
+from raypruner.backbone.engine import ShouldStop, never
 from raypruner.heads.scorer import Reading, Scorer
 from raypruner.logs.step import Step
 from raypruner.logs.task import task_statement
@@ -17,28 +17,23 @@ _QUESTION_CHARS = 400
 class LineScorer(Scorer):
     """Scores one output at a time."""
 
-    def read(self, steps: Sequence[Step], deadline: float | None = None) -> list[Reading]:
+    def read(self, steps: Sequence[Step], should_stop: ShouldStop = never) -> list[Reading]:
         # Tokenizers refuse lone surrogates.
         texts = (step.output.encode(errors="replace").decode() for step in steps)
-        return [self.score_lines(step, split_lines(text), deadline) for step, text in zip(steps, texts, strict=True)]
+        return [self.score_lines(step, split_lines(text), should_stop) for step, text in zip(steps, texts, strict=True)]
 
     @abstractmethod
-    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading: ...
-
-
-def check(deadline: float | None) -> None:
-    if deadline is not None and time.monotonic() > deadline:
-        raise TimeoutError
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading: ...
 
 
 def question(step: Step) -> str:
-    """The agent's focus question. Logs have none, so there its thought stands in, or else the task."""
+    """Return the agent's focus question. Logs have none, so there its thought stands in, or else the task."""
     text = step.focus or step.thought.strip()[-_QUESTION_CHARS:] or task_statement(step)[:_QUESTION_CHARS]
     return (text or step.call.argument_text() or "?")[: 4 * _QUESTION_CHARS].encode(errors="replace").decode()
 
 
 def rank_by_share(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """1 less the share of the total size that has a higher value. Above `1 - rate` lies about that rate of it."""
+    """Rank each value as 1 less the share of the total size that has a higher value."""
     order = np.argsort(-values, kind="stable")
     ranks = np.empty(len(values))
     ranks[order] = 1 - (sizes[order].cumsum() - sizes[order] / 2) / sizes.sum()

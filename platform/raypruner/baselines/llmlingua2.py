@@ -6,8 +6,9 @@ from itertools import pairwise
 import numpy as np
 import transformers
 
+from raypruner.backbone.engine import ShouldStop, raise_if
 from raypruner.backbone.torch_engine.hardware import default_device
-from raypruner.baselines.base import LineScorer, check
+from raypruner.baselines.base import LineScorer
 from raypruner.baselines.settings import LlmLingua2
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
@@ -36,17 +37,17 @@ class Baseline(LineScorer):
                 f"baseline.llmlingua2: cannot load {settings.model} or tiktoken: {summary(error)}"
             ) from None
 
-    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading:
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
         # Its mark for a line break reads [NEW0], and tiktoken refuses <|endoftext|>.
         texts = [line[:_LINE_CHARS].rstrip("\n").replace("[NEW", "[ NEW").replace("<|", "< |") + "\n" for line in lines]
         means: list[float] = []
         for piece in self._pieces(texts):
-            check(deadline)
+            raise_if(should_stop)
             means += self._line_means(piece)
         return np.array(means)
 
     def _pieces(self, texts: list[str]) -> Iterator[str]:
-        """Each fits one window. Where the package splits a text itself, it can lose a line break."""
+        """Yield pieces that fit one window. Where the package splits a text itself, it can lose a line break."""
         piece, room = "", _WINDOW
         for text, ids in zip(texts, self._compressor.tokenizer(texts)["input_ids"], strict=True):
             if piece and len(ids) - 1 > room:

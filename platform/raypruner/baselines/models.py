@@ -14,7 +14,7 @@ _LONGEST_WINDOW = 2048
 
 
 def load(key: str, name: str, kind: Any) -> tuple[Any, Any]:
-    """The tokenizer, and the model as transformers' `kind`."""
+    """Load the tokenizer, and the model as transformers' `kind`."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = default_device()
@@ -31,12 +31,12 @@ class LanguageModel:
         self.window = min(self._model.config.max_position_embeddings, _LONGEST_WINDOW) - 1
 
     def encode(self, text: str) -> tuple[list[int], list[int]]:
-        """Token ids, and the character at which each starts."""
+        """Return token ids, and the character at which each starts."""
         found = self._tokenizer(text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
         return found["input_ids"], [start for start, _ in found["offset_mapping"]]
 
     def surprisal(self, context: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        """Of each of the tokens, after the context."""
+        """Return the surprisal of each of the tokens, after the context."""
         ids = torch.tensor([[self._tokenizer.eos_token_id, *context, *tokens]], device=self._model.device)
         logits = self._model(ids[:, :-1], logits_to_keep=len(tokens), use_cache=False).logits[0]
         return torch.nn.functional.cross_entropy(logits.float(), ids[0, -len(tokens) :], reduction="none").cpu()

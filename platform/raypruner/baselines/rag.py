@@ -3,8 +3,9 @@
 import numpy as np
 import transformers
 
+from raypruner.backbone.engine import ShouldStop, raise_if
 from raypruner.baselines import models
-from raypruner.baselines.base import LineScorer, check, question
+from raypruner.baselines.base import LineScorer, question
 from raypruner.baselines.settings import Rag
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
@@ -17,13 +18,13 @@ class Baseline(LineScorer):
             "rag", settings.model, transformers.AutoModelForSequenceClassification
         )
 
-    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading:
-        """Above one half for the lines of the top windows."""
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
+        """The lines of the top windows score above one half."""
         size, overlap, top = self._settings.window, self._settings.overlap, self._settings.top
         windows = [slice(start, start + size) for start in range(0, max(len(lines) - overlap, 1), size - overlap)]
         relevance = []
         for window in windows:
-            check(deadline)
+            raise_if(should_stop)
             pair = self._tokenizer(question(step), "".join(lines[window]), truncation=True, return_tensors="pt")
             relevance.append(self._model(**pair.to(self._model.device)).logits[0, -1].item())
         scores = np.zeros(len(lines))

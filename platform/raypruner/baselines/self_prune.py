@@ -3,7 +3,8 @@
 import numpy as np
 from pydantic import BaseModel, ValidationInfo, model_validator
 
-from raypruner.baselines.base import LineScorer, check, question
+from raypruner.backbone.engine import ShouldStop, raise_if
+from raypruner.baselines.base import LineScorer, question
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
 from raypruner.support.credentials import hide_credentials
@@ -36,8 +37,8 @@ class Baseline(LineScorer):
     def __init__(self, settings: LlmSettings) -> None:
         self._llm = Llm(settings, "baseline.self_prune")
 
-    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading:
-        check(deadline)
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
+        raise_if(should_stop)
         hidden = split_lines(hide_credentials("".join(lines)))  # before numbers break up a key of many lines
         numbered = "".join(f"{number}| {line}" for number, line in enumerate(hidden, 1))
         prompt = f"Command: {step.call.argument_text()[:1000]}\nQuestion: {question(step)}\nOutput:\n{numbered}"

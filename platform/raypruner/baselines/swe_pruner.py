@@ -1,11 +1,12 @@
 """SWE-Pruner, the earlier model, behind its makers' HTTP service."""
 
-import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import numpy as np
 
-from raypruner.baselines.base import LineScorer, check, question
+from raypruner.backbone.engine import ShouldStop, raise_if
+from raypruner.baselines.base import LineScorer, question
 from raypruner.baselines.settings import SwePruner
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
@@ -18,13 +19,17 @@ class Baseline(LineScorer):
         if not settings.url:
             raise UserError("baseline.swe_pruner.url: give the address of its service's /prune; there is no default")
         self._settings, self._url, self._http = settings, settings.url, httpx.Client()
+        self._threads = ThreadPoolExecutor()
 
-    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading:
-        check(deadline)
-        text, seconds = "".join(lines), self._settings.timeout_s if deadline is None else deadline - time.monotonic()
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
+        raise_if(should_stop)
+        text = "".join(lines)
         request = {"query": question(step), "code": text, "threshold": self._settings.threshold}
+        call = self._threads.submit(self._http.post, self._url, json=request, timeout=self._settings.timeout_s)
+        while wait([call], timeout=0.05).not_done:
+            raise_if(should_stop)
         try:
-            answer = self._http.post(self._url, json=request, timeout=seconds).raise_for_status().json()
+            answer = call.result().raise_for_status().json()
             if answer.get("error_msg"):
                 raise ValueError(answer["error_msg"])
             kept = from_splitlines_numbers(text, answer["kept_frags"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from raypruner.backbone.engine import ShouldStop
 from raypruner.baselines.base import LineScorer
 from raypruner.baselines.settings import Truncation
 from raypruner.heads.scorer import Reading
@@ -12,8 +13,8 @@ class Baseline(LineScorer):
     def __init__(self, settings: Truncation) -> None:
         self._head, self._tail = settings.head_chars + 0.5, settings.tail_chars + 0.5
 
-    def score_lines(self, step: Step, lines: list[str], deadline: float | None) -> Reading:
-        """Above one half for a line that lies wholly within the head or the tail."""
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
+        """A line that lies wholly within the head or the tail scores above one half."""
         sizes = np.array([len(line) for line in lines])
         from_start, from_end = sizes.cumsum(), sizes[::-1].cumsum()[::-1]
         return np.maximum(self._head / (self._head + from_start), self._tail / (self._tail + from_end))

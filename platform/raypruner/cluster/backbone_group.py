@@ -1,7 +1,6 @@
 """One backbone replica as a Ray placement group of ranks. Ray Data's actors and Serve's replicas both use it."""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,10 +12,9 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
+from raypruner.backbone.engine import Engine, ShouldStop, load_engine, never
 from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.torch_engine.hardware import default_device
-from raypruner.backbone.torch_engine.loading import load_model
-from raypruner.backbone.torch_engine.prefill import Backbone, FeatureSource
 from raypruner.backbone.tree import partition, partition_by_run
 from raypruner.cluster.process_group import Address, Rendezvous
 from raypruner.cluster.resources import Placement
@@ -24,22 +22,27 @@ from raypruner.support.errors import UserError, summary
 
 logger = logging.getLogger(__name__)
 _ATTEMPTS = 3
+_POLL_S = 0.05
 
 
 def start_backbone(
     backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement, cache_mb: float = 0
-) -> FeatureSource:
-    """In this process, or on the ranks of this process's placement group, each with a prefix cache of `cache_mb`."""
+) -> Engine:
+    """Start an engine here, or on the ranks of this process's placement group. Each process caches `cache_mb`."""
     if sharding.ranks == 1:
-        return Backbone(load_model(backbone, default_device()), sharding.pass_tokens, cache_mb)
+        return load_engine(backbone, sharding.pass_tokens, cache_mb)
     return BackboneGroup(backbone, sharding, placement, cache_mb)
 
 
-@ray.remote
+@ray.remote(concurrency_groups={"control": 1})
 class BackboneRank:
     def __init__(self, placement: Placement) -> None:
-        placement.use_threads()
-        self._rendezvous = Rendezvous()
+        self._placement, self._rendezvous, self._stopped_call = placement, Rendezvous(), 0
+
+    @ray.method(concurrency_group="control")
+    def stop(self, call: int) -> None:
+        """Stop that call of `features`. Cancelling a task that has not begun would leave the other ranks waiting."""
+        self._stopped_call = call
 
     def listen(self) -> Address:
         return self._rendezvous.listen()
@@ -49,16 +52,17 @@ class BackboneRank:
     ) -> int:
         from raypruner.backbone.torch_engine.sharding import ShardedBackbone, load_shard
 
+        self._placement.use_threads()
         device = default_device()
         self._rendezvous.join(rank, sharding.ranks, device, address)
         self._backbone = ShardedBackbone(load_shard(backbone, sharding, device), sharding.pass_tokens, cache_mb)
         return self._backbone.rank_weight_bytes
 
-    def features(self, prompts: list[Prompt], seconds: float | None) -> tuple[dict[int, Any] | None, int, int]:
-        """None in place of the features once the time is up. As arrays, which Ray passes without copying."""
+    def features(self, prompts: list[Prompt], call: int) -> tuple[dict[int, Any] | None, int, int]:
+        """Return the features as arrays, which Ray passes without copying, or None if the call was stopped."""
         forwarded, reused = self._backbone.forwarded_tokens, self._backbone.reused_tokens
         try:
-            found = self._backbone.features(prompts, None if seconds is None else time.monotonic() + seconds)
+            found = self._backbone.features(prompts, lambda: self._stopped_call >= call)
             arrays = {index: hidden.view(torch.int16).cpu().numpy() for index, hidden in found}
         except TimeoutError:
             arrays = None
@@ -77,33 +81,32 @@ class BackboneGroup:
         # Looked up now: Ray tells only the actor's own thread.
         self._bundles: Any = get_current_placement_group()
         self._ranks: list[Any] = []
-        self.forwarded_tokens = self.reused_tokens = self.rank_weight_bytes = 0
+        self.forwarded_tokens = self.reused_tokens = self.rank_weight_bytes = self._calls = 0
         self.features([])
 
-    def features(self, prompts: Sequence[Prompt], deadline: float | None = None) -> Iterator[tuple[int, Tensor]]:
-        if self._cache_mb:
-            hands = partition_by_run([prompt.run for prompt in prompts], self._sharding.ranks)
+    def features(self, prompts: Sequence[Prompt], should_stop: ShouldStop = never) -> Iterator[tuple[int, Tensor]]:
+        if self._cache_mb and any(prompt.marks for prompt in prompts):
+            parts = partition_by_run([prompt.run for prompt in prompts], self._sharding.ranks)
         else:
-            hands = partition([prompt.tokens() for prompt in prompts], self._sharding.ranks)
-        results = self._with_restarts([[prompts[index] for index in hand] for hand in hands], deadline)
+            parts = partition([prompt.tokens() for prompt in prompts], self._sharding.ranks)
+        results = self._with_restarts([[prompts[index] for index in part] for part in parts], should_stop)
         self.forwarded_tokens += sum(forwarded for _, forwarded, _ in results)
         self.reused_tokens += sum(reused for _, _, reused in results)
         if any(arrays is None for arrays, *_ in results):
             raise TimeoutError
         return (
-            (hand[place], torch.tensor(array).view(torch.bfloat16))
-            for hand, (arrays, *_) in zip(hands, results, strict=True)
+            (part[place], torch.tensor(array).view(torch.bfloat16))
+            for part, (arrays, *_) in zip(parts, results, strict=True)
             for place, array in arrays.items()
         )
 
-    def _with_restarts(self, hands: list[list[Prompt]], deadline: float | None) -> list[Any]:
+    def _with_restarts(self, parts: list[list[Prompt]], should_stop: ShouldStop) -> list[Any]:
         for _ in range(_ATTEMPTS):
             try:
                 self._start_if_down()
-                seconds = None if deadline is None else deadline - time.monotonic()
-                return _gather(
-                    [rank.features.remote(hand, seconds) for rank, hand in zip(self._ranks, hands, strict=True)]
-                )
+                self._calls += 1
+                calls = [rank.features.remote(part, self._calls) for rank, part in zip(self._ranks, parts, strict=True)]
+                return self._gather(calls, should_stop)
             except RayError as error:
                 # The others would wait for the failed rank in their next collective.
                 for rank in self._ranks:
@@ -129,13 +132,16 @@ class BackboneGroup:
         address = ray.get(self._ranks[0].listen.remote())
         settings = self._backbone, self._sharding, self._cache_mb
         loads = [rank.load.remote(*settings, number, address) for number, rank in enumerate(self._ranks)]
-        self.rank_weight_bytes = max(_gather(loads))
+        self.rank_weight_bytes = max(self._gather(loads, never))
 
-
-def _gather(calls: list[Any]) -> list[Any]:
-    """Fails as soon as any call does."""
-    pending = calls
-    while pending:
-        done, pending = ray.wait(pending)
-        ray.get(done)
-    return ray.get(calls)
+    def _gather(self, calls: list[Any], should_stop: ShouldStop) -> list[Any]:
+        """Wait for all the calls, and fail as soon as one does."""
+        pending = calls
+        while pending:
+            if should_stop():
+                for rank in self._ranks:
+                    rank.stop.remote(self._calls)
+                should_stop = never
+            done, pending = ray.wait(pending, timeout=_POLL_S)
+            ray.get(done)
+        return ray.get(calls)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig
+from raypruner.backbone.engine import Engine
 from raypruner.backbone.prompts import Prompt, PromptBuilder
-from raypruner.backbone.torch_engine.prefill import FeatureSource
 from raypruner.features.store import Features, FeatureStore, feature_key
 from raypruner.heads.line_head import line_means
 from raypruner.logs.step import Step
@@ -52,7 +52,7 @@ class Extractor:
         self,
         config: BackboneConfig,
         prompts: PromptBuilder,
-        load_backbone: Callable[[], FeatureSource],
+        load_backbone: Callable[[], Engine],
         store: FeatureStore,
         pooled: bool = False,
     ) -> None:
@@ -61,8 +61,8 @@ class Extractor:
         self._config, self._prompts, self._load_backbone, self._store = config, prompts, load_backbone, store
 
     @cached_property
-    def _backbone(self) -> FeatureSource:
-        """Loaded on first need, so that a rerun loads nothing."""
+    def _backbone(self) -> Engine:
+        """The engine is loaded on first need, so that a rerun loads nothing."""
         return self._load_backbone()
 
     def extract(self, shards: Iterable[Sequence[Step]]) -> Extraction:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
 
+from raypruner.backbone.engine import ShouldStop, never, raise_if
 from raypruner.backbone.torch_engine.loading import loading
 from raypruner.backbone.torch_engine.prefill import FEATURE_DTYPE, Backbone
 from raypruner.generation.chat_prompt import ChatPrompt, ChatPromptBuilder, Span
@@ -17,7 +18,7 @@ from raypruner.generation.model import LanguageModel
 from raypruner.generation.reply import Reply
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import Chunks, Refusal
-from raypruner.heads.head_scorer import HeadScorer
+from raypruner.heads.network import HeadScorer
 from raypruner.heads.saved_head import SavedHead
 from raypruner.heads.scorer import Reading
 from raypruner.support.errors import UserError
@@ -30,10 +31,11 @@ logger = logging.getLogger(__name__)
 
 
 class Engine:
-    """For one thread. It loads the rest of the backbone for the first request that it does not refuse."""
+    """Generates on one thread. It loads the rest of the backbone for the first request that it does not refuse."""
 
-    def __init__(self, saved: SavedHead, scorer: HeadScorer, backbone: Backbone, cache_mb: float) -> None:
-        self._config, self._scorer, self._backbone, self._cache_mb = saved.backbone, scorer, backbone, cache_mb
+    def __init__(self, saved: SavedHead, scorer: HeadScorer, backbone: Backbone) -> None:
+        assert saved.backbone
+        self._config, self._scorer, self._backbone = saved.backbone, scorer, backbone
         # A head that was trained on a short context would misread states that have seen the whole history.
         self._reads_prefill = saved.context.mode == "history"
         with loading(self._config):
@@ -46,7 +48,7 @@ class Engine:
     @cached_property
     def language_model(self) -> LanguageModel:
         try:
-            return LanguageModel(self._config, self._backbone, self._cache_mb)
+            return LanguageModel(self._config, self._backbone)
         except UserError as error:
             raise Refusal(f"the hosted backbone cannot generate: {error}", 501) from None
 
@@ -56,17 +58,14 @@ class Engine:
         outputs: Mapping[int, str],
         emit: Callable[[dict[Any, Any]], None],
         caller: str = "",
-        check: Callable[[], None] = lambda: None,
+        should_stop: ShouldStop = never,
     ) -> None:
-        """Emits the readings, by message, of those `outputs` that the prefill could give; then the chunks.
-
-        `check` is called before each pass, and stops the work by raising.
-        """
+        """Emit the readings, by message, of those `outputs` that the prefill could give; then the chunks."""
         prompt = self._prompt(request, outputs)
         model, length = self.language_model, len(prompt.tokens)
         spans = prompt.spans if self._reads_prefill and model.prefixes else {}
         start = min((span.start for span in spans.values()), default=length - 1)
-        cache, hidden, reused = model.prefill(prompt.tokens, start, prompt.marks, caller, check)
+        cache, hidden, reused = model.prefill(prompt.tokens, start, prompt.marks, caller, should_stop)
         emit(self.read(outputs, spans, hidden, start))
         del hidden
 
@@ -82,7 +81,7 @@ class Engine:
         limit = min(request.max_completion_tokens or request.max_tokens or DEFAULT_REPLY_TOKENS, self._window - length)
 
         def add(token: int) -> bool:
-            check()
+            raise_if(should_stop)
             return reply.add(token)
 
         model.generate(prompt.tokens, cache, limit, request, add, caller)

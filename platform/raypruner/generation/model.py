@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import StoppingCriteriaList
 
 from raypruner.backbone.config import BackboneConfig
+from raypruner.backbone.engine import ShouldStop, raise_if
 from raypruner.backbone.torch_engine.fast_paths import can_pack, enable_packing
 from raypruner.backbone.torch_engine.live_cache import can_continue
 from raypruner.backbone.torch_engine.loading import load_language_model
@@ -20,29 +21,31 @@ _GREEDY_BELOW = 1e-3
 
 
 class LanguageModel:
-    def __init__(self, config: BackboneConfig, backbone: Backbone, cache_mb: float) -> None:
+    def __init__(self, config: BackboneConfig, backbone: Backbone) -> None:
         self.model = load_language_model(config, backbone.model)
         self._body = self.model.base_model
         if can_pack(self._body):
             enable_packing(self._body)
         cut_short = config.layer is not None and config.layer < self.model.config.num_hidden_layers
         self._head_layer = self._body.layers[(config.layer or 0) - 1] if cut_short else self._body
-        self.prefixes = PrefixCache(self._body, cache_mb, backbone.pass_tokens) if can_continue(self._body) else None
+        self.prefixes = (
+            PrefixCache(self._body, backbone.tree, backbone.pass_tokens) if can_continue(self._body) else None
+        )
 
     @torch.no_grad()
     def prefill(
-        self, tokens: np.ndarray, start: int, marks: Sequence[int], scope: str, check: Callable[[], None]
+        self, tokens: np.ndarray, start: int, marks: Sequence[int], scope: str, should_stop: ShouldStop
     ) -> tuple[Any, list[Tensor], int]:
-        """A cache of all but the last token, the head's layer from `start` on, and the tokens that were reused.
+        """Return a cache of all but the last token, the head's layer from `start` on, and the tokens that were reused.
 
-        `check` may raise between passes. A model that cannot go on from a cache leaves all to `generate`.
+        A model that cannot go on from a cache leaves all to `generate`.
         """
         if not self.prefixes or len(tokens) == 1:
             return None, [], 0
         seen: list[Any] = []
 
         def forward(token_ids: Tensor, cache: Any) -> Tensor:
-            check()
+            raise_if(should_stop)
             self._body(input_ids=token_ids, cache=cache, use_cache=True)
             output = seen.pop()
             return (output if isinstance(output, Tensor) else output[0])[0]
@@ -75,7 +78,7 @@ class LanguageModel:
                 **({} if cache is None else {"cache": cache, "cache_implementation": None, "use_cache": True}),
             )
         if self.prefixes and cache is not None:  # the next request will hold this reply
-            self.prefixes.tree.keep(cache, sequences[0, :-1].int().cpu().numpy(), scope)
+            self.prefixes.keep(cache, sequences[0, :-1].int().cpu().numpy(), scope)
 
     def end_tokens(self) -> set[int]:
         ends = self.model.generation_config.eos_token_id

@@ -4,11 +4,9 @@ import io
 import json
 import pickle
 
-import torch
-
 from raypruner.backbone.config import BackboneConfig, ContextConfig
+from raypruner.heads.config import HeadConfig
 from raypruner.heads.saved_head import SavedHead
-from raypruner.heads.token_head import HeadConfig
 from raypruner.support.errors import UserError, summary
 from raypruner.support.storage import Location
 
@@ -28,18 +26,20 @@ def holds_one(folder: Location) -> bool:
 
 def load(folder: Location, name: str, backbone: str | None) -> SavedHead:
     """`name` is the folder or hub id as the user gave it."""
+    HeadConfig().head_class()  # says what to install, if torch is missing
+    import torch
+
     backbone = backbone or next((model for part, model in _BACKBONES.items() if part in name.lower()), None)
     if backbone is None:
         raise UserError(f"{name}: the authors' format does not name the backbone; give it with --backbone")
     try:
         description = json.loads((folder / _DESCRIPTION).read_bytes())
         stored = torch.load(io.BytesIO((folder / _WEIGHTS).read_bytes()), map_location="cpu", weights_only=True)
-        weights = {_our_name(key): weight.float() for key, weight in stored.items()}
+        weights = {_our_name(key): weight.detach().float().numpy() for key, weight in stored.items()}
         embedded = description.get("use_size_emb", description.get("use_size_embedding", False))
         config = HeadConfig(dropout=description.get("dropout", 0.4), length_embedding=embedded)
         saved = SavedHead(BackboneConfig(backbone), _CONTEXT, config, weights)
-        saved.module()  # loads the weights strictly
-        if saved.width != description["hidden_dim"]:
+        if saved.check() != description["hidden_dim"]:
             raise ValueError("hidden_dim is not the width of the weights")
     except pickle.UnpicklingError:
         raise UserError(f"{name}: {_WEIGHTS} holds more than tensors, so it is not loaded") from None

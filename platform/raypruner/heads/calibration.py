@@ -19,7 +19,7 @@ class Calibration:
     without_reply: list[float]
     with_reply: list[float]
     code_margin: float = 1
-    """In views of code they are lower by this factor, as odds. The recall is that of all lines together."""
+    """In views of code the thresholds are lower by this factor, as odds. The recall is that of all lines together."""
 
     @classmethod
     def measure(

@@ -6,21 +6,24 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import safetensors.torch
+import numpy as np
+import safetensors.numpy
 from safetensors import SafetensorError
-from torch import Tensor
 
 from raypruner.backbone.config import RENDERING_VERSION, BackboneConfig, ContextConfig
+from raypruner.backbone.engine import Engine
 from raypruner.backbone.identity import fit, pin, width
 from raypruner.heads.calibration import Calibration
+from raypruner.heads.config import HeadClass, HeadConfig
 from raypruner.heads.cues import CUES_VERSION
-from raypruner.heads.line_head import LineHead
-from raypruner.heads.token_head import Head, HeadConfig
+from raypruner.heads.scorer import Scorer
 from raypruner.support.errors import UserError, summary
 from raypruner.support.storage import Location, write_bytes
 
 FORMAT_VERSION = 1
 FILES = _WEIGHTS, _DESCRIPTION = "head.safetensors", "head.json"
+# A file must never be able to ask for code to be run.
+_CODE = "trust_remote_code"
 
 
 def task_digest(task: str) -> str:
@@ -29,10 +32,11 @@ def task_digest(task: str) -> str:
 
 @dataclass(frozen=True)
 class SavedHead:
-    backbone: BackboneConfig
+    backbone: BackboneConfig | None
+    """None for a kind of head that reads no backbone."""
     context: ContextConfig
     config: HeadConfig
-    weights: dict[str, Tensor]
+    weights: dict[str, np.ndarray]
     calibration: Calibration | None = None
     trained_on: tuple[str, ...] = ()
     """The `task_digest` of each task that it learned from. Their names may be private."""
@@ -41,17 +45,19 @@ class SavedHead:
         return task_digest(task) in self.trained_on
 
     def save(self, folder: Location) -> None:
+        backbone = self.backbone and {key: value for key, value in asdict(self.backbone).items() if key != _CODE}
         description = {
             "format_version": FORMAT_VERSION,
             "rendering_version": RENDERING_VERSION,
-            "backbone": {name: value for name, value in asdict(self.backbone).items() if name != "trust_remote_code"},
+            "backbone": backbone,
             "context": asdict(self.context),
             "head": asdict(self.config),
             "cues_version": CUES_VERSION,
             "calibration": self.calibration and asdict(self.calibration),
             "trained_on": self.trained_on,
         }
-        write_bytes(folder / _WEIGHTS, safetensors.torch.save(self.weights))
+        arrays = {name: np.ascontiguousarray(weight) for name, weight in self.weights.items()}
+        write_bytes(folder / _WEIGHTS, safetensors.numpy.save(arrays))
         write_bytes(folder / _DESCRIPTION, json.dumps(description, indent=1).encode())
 
     @classmethod
@@ -62,31 +68,34 @@ class SavedHead:
             if any(description.get(f"{part}_version", 1) > version for part, version in known.items()):
                 raise UserError(f"{folder}: this head needs a newer raypruner")
             saved = cls(
-                # A file must never be able to ask for code to be run.
-                BackboneConfig(**description["backbone"], trust_remote_code=False),
+                description["backbone"] and BackboneConfig(**description["backbone"], trust_remote_code=False),
                 ContextConfig(**description["context"]),
                 HeadConfig(**description["head"]),
-                safetensors.torch.load((folder / _WEIGHTS).read_bytes()),
+                safetensors.numpy.load((folder / _WEIGHTS).read_bytes()),
                 Calibration(**description["calibration"]) if description.get("calibration") else None,
                 tuple(description.get("trained_on", ())),
             )
-            saved.module()
+            saved.check()
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
             raise UserError(f"{folder}: not a head ({type(error).__name__}: {summary(error)})") from None
         return saved
 
-    @property
-    def width(self) -> int:
-        return len(self.weights["centre" if self.config.kind == "line" else "mlp.0.weight"])
+    def check(self) -> int | None:
+        """See `HeadClass.check`."""
+        kind: HeadClass = self.config.head_class()
+        return kind.check(self)
 
-    def module(self) -> Head | LineHead:
-        head = (LineHead if self.config.kind == "line" else Head)(self.width, self.config)
-        head.load_state_dict(self.weights, strict=True)
-        return head.eval().requires_grad_(False)
+    def scorer(self, engine: Engine | None = None) -> Scorer:
+        """See `HeadClass.scorer`. Call `with_verified_backbone` first, and give the engine of that backbone."""
+        kind: HeadClass = self.config.head_class()
+        return kind.scorer(self, engine)
 
     def with_verified_backbone(self, model: str | None = None, trust_remote_code: bool | None = None) -> Self:
         """Check the backbone, which `model` may name at a new place. Any other weights are refused."""
-        trained = self.backbone
+        if (trained := self.backbone) is None:
+            if model:
+                raise UserError("--backbone: this head reads no backbone")
+            return self
         stays_on_hub = model in (None, trained.model) and not Path(trained.model).is_dir()
         found = pin(trained if stays_on_hub else replace(trained, model=model or trained.model, revision=None))
         # The authors' heads record no revision, so only their width can be checked.
@@ -94,8 +103,8 @@ class SavedHead:
             raise UserError(
                 f"--backbone: the head is for {trained.model}@{trained.revision}, not {found.model}@{found.revision}"
             )
-        if (found_width := width(found)) not in (None, self.width):
-            raise UserError(f"--backbone: the head is {self.width} wide, and {found.model} is {found_width}")
+        if (found_width := width(found)) not in (None, needed := self.check()):
+            raise UserError(f"--backbone: the head is {needed} wide, and {found.model} is {found_width}")
         if trust_remote_code is not None:
             found = replace(found, trust_remote_code=trust_remote_code)
         return replace(self, backbone=found, context=fit(found, self.context))

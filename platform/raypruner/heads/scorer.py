@@ -1,10 +1,13 @@
-"""The interface behind which a head and the baselines stand."""
+"""The interface that heads and baselines share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
+from raypruner.backbone.engine import ShouldStop, never
+from raypruner.heads.calibration import Calibration
+from raypruner.heads.config import HeadConfig
 from raypruner.logs.step import Step
 from raypruner.support.errors import UserError
 
@@ -21,16 +24,28 @@ class Scorer(ABC):
     """If one of these is set, it is the default in place of the threshold."""
 
     @abstractmethod
-    def read(self, steps: Sequence[Step], deadline: float | None = None) -> list[Reading]:
-        """The slow stage. No output is empty. Raises TimeoutError once `time.monotonic()` is past the deadline."""
+    def read(self, steps: Sequence[Step], should_stop: ShouldStop = never) -> list[Reading]:
+        """Run the slow stage. No output may be empty."""
 
     def score(self, step: Step, reading: Reading) -> list[float]:
-        """The quick stage, which may use `step.reply`. Safe beside a `read` on another thread."""
+        """Run the quick stage, which may use `step.reply`. It is safe beside a `read` on another thread."""
         return reading.tolist()
 
     def threshold_for(self, recall: float, with_reply: bool = False, in_code: bool = False) -> float:
         raise UserError("recall: this pruner has no measured recalls; give a threshold or a budget")
 
     def count_tokens(self, text: str) -> int:
-        """An estimate, for a scorer that has no tokenizer."""
+        """Estimate the count. A scorer that has a tokenizer overrides this."""
         return -(-len(text) // 4)
+
+
+class CalibratedScorer(Scorer):
+    """A scorer whose defaults and recalls were measured when its head was trained."""
+
+    def __init__(self, config: HeadConfig, calibration: Calibration | None) -> None:
+        self.threshold, self.recall, self._calibration = config.threshold, config.recall, calibration
+
+    def threshold_for(self, recall: float, with_reply: bool = False, in_code: bool = False) -> float:
+        if self._calibration is None:
+            return super().threshold_for(recall)
+        return self._calibration.threshold_for(recall, with_reply, in_code)

@@ -1,49 +1,38 @@
 """The paper's head: a length embedding and an MLP that gives each token a keep logit."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from raypruner.support.errors import require
+from raypruner.heads.config import HeadConfig
+from raypruner.heads.network import TOKENS_AT_ONCE, Batch, Loss, Network
+from raypruner.heads.scorer import Reading
+from raypruner.logs.step import Step
 
 LENGTH_EDGES = (2, 5, 10, 20, 50, 100, 200)
 
 
-@dataclass(frozen=True)
-class HeadConfig:
-    dropout: float = 0.4
-    length_embedding: bool = True
-    threshold: float = 0.5
-    recall: float | None = None
-    """If set, the head's default is the threshold that kept this share of the needed validation lines."""
-    code_margin: float = 1
-    """See `Calibration`. Agents come back to code many turns later, which labels of the next turn do not show."""
-    kind: Literal["token", "line"] = "token"
-    """The paper's head, or the one in line_head.py, which the remaining settings are for."""
-    folds: int = 1
-    size: int = 48
-    projection: int = 32
-    rounds: int = 2
-    weigh_length: bool = True
-    """See `LineHead.scores`."""
-
-    def __post_init__(self) -> None:
-        require(0 <= self.dropout < 1, "dropout must be at least 0 and under 1")
-        require(0 <= self.threshold <= 1, "threshold must be between 0 and 1")
-        require(self.recall is None or 0 < self.recall < 1, "recall must be above 0 and under 1")
-        require(self.code_margin >= 1, "code_margin must be at least 1")
-        require(self.folds == 1 or self.kind == "line", "folds needs kind=line")
-        for name, most in (("folds", 20), ("size", 1024), ("projection", 1024), ("rounds", 8)):
-            require(1 <= getattr(self, name) <= most, f"{name} must be from 1 to {most}")
-
-
 def length_bucket(line_count: int) -> int:
-    """The number of edges that the line count exceeds."""
+    """Count the edges that the line count exceeds."""
     return bisect_left(LENGTH_EDGES, line_count)
+
+
+def line_scores(probabilities: Tensor, token_lines: Tensor, line_count: int) -> Tensor:
+    """Score each line by its lower median, which is above a threshold exactly when most of its tokens are.
+
+    `token_lines` ascends from 0. A line in which no token starts, such as a blank one, takes the
+    probability of the token that runs over it.
+    """
+    by_probability = probabilities.argsort(stable=True)
+    ranked = probabilities[by_probability[token_lines[by_probability].argsort(stable=True)]]
+    counts = torch.bincount(token_lines, minlength=line_count)
+    starts = counts.cumsum(0) - counts
+    medians = ranked[(starts + (counts - 1) // 2).clamp(min=0)]
+    return torch.where(counts > 0, medians, probabilities[(starts - 1).clamp(min=0)])
 
 
 @lru_cache(maxsize=4)
@@ -64,10 +53,11 @@ class _Dropout(nn.Dropout):
         return values * table[start : start + count].view(values.shape)
 
 
-class Head(nn.Module):
+class Head(Network):
+    width_weight = "mlp.0.weight"
+
     def __init__(self, width: int, config: HeadConfig) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(width, config)
         rows = len(LENGTH_EDGES) + 1
         self.length_embedding = nn.Parameter(torch.zeros(rows, width)) if config.length_embedding else None
         self.mlp = nn.Sequential(
@@ -82,7 +72,7 @@ class Head(nn.Module):
         )
 
     def forward(self, hidden: Tensor, buckets: Tensor) -> Tensor:
-        """Logits [tokens] from hidden states [tokens, width] and each token's length bucket."""
+        """Compute logits [tokens] from hidden states [tokens, width] and each token's length bucket."""
         hidden = hidden.float()
         if self.length_embedding is not None:
             # A product, since a lookup's backward pass piles every token onto 8 rows.
@@ -91,3 +81,22 @@ class Head(nn.Module):
             with torch.autocast(hidden.device.type, enabled=False):
                 hidden = torch.addmm(hidden, chosen.float(), self.length_embedding)
         return self.mlp(hidden).squeeze(-1).float()
+
+    @classmethod
+    def untrained(cls, config: HeadConfig, features: Sequence[Callable[[], Tensor]]) -> Self:
+        return cls(features[0]().shape[1], config)
+
+    def read(self, hidden: Tensor, token_lines: Tensor, line_count: int) -> Tensor:
+        bucket = torch.tensor([length_bucket(line_count)], device=hidden.device)
+        logits = torch.cat([self(part, bucket.expand(len(part))) for part in hidden.split(TOKENS_AT_ONCE)])
+        return line_scores(logits.cpu().sigmoid(), token_lines, line_count)
+
+    def score(self, step: Step, reading: Reading) -> list[float]:
+        return reading.tolist()
+
+    def losses(self, batch: Batch, loss: Loss) -> Tensor:
+        return loss(self(batch.hidden, batch.buckets), batch.labels, batch.lengths)
+
+    def predict(self, batch: Batch, line_count: int, loss: Loss) -> tuple[Tensor, Tensor]:
+        logits = self(batch.hidden, batch.buckets)
+        return line_scores(logits.sigmoid(), batch.lines, line_count)[None], loss(logits, batch.labels, batch.lengths)

@@ -10,6 +10,7 @@ from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
 from typing import Any
 
+from raypruner.backbone.engine import raise_if
 from raypruner.heads.scorer import Reading, Scorer
 from raypruner.logs.step import Step
 
@@ -24,21 +25,12 @@ class Job:
     awaited: bool
     """Whether a request waits for it."""
     then: Callable[[Reading], Any] = lambda reading: reading
-    """Makes the result, on the same thread."""
+    """This makes the result from the reading, on the same thread."""
     result: Future[Any] = field(default_factory=Future)
     """It can be cancelled while it runs."""
 
     def is_wanted(self) -> bool:
         return not self.result.cancelled() and time.monotonic() <= self.deadline
-
-
-class _Deadline(float):
-    """Also passes once no job is wanted any more. Scorers test `time.monotonic() > deadline`, which asks `__lt__`."""
-
-    jobs: list[Job]
-
-    def __lt__(self, now: float) -> bool:
-        return not any(job.is_wanted() for job in self.jobs)
 
 
 class BackboneQueue:
@@ -61,7 +53,7 @@ class BackboneQueue:
             self._run(self._take())
 
     def _take(self) -> list[Job]:
-        """Awaited jobs in turn, then the newest: under overload, the oldest are about to be too late anyway."""
+        """Take awaited jobs in turn, then the newest: under overload, the oldest are about to be too late anyway."""
         with self._changed:
             self._changed.wait_for(lambda: self._jobs)
             awaited = [job for job in self._jobs if job.awaited]
@@ -75,13 +67,14 @@ class BackboneQueue:
         return batch
 
     def _run(self, batch: list[Job]) -> None:
-        started, deadline = time.monotonic(), _Deadline(max(job.deadline for job in batch))
-        deadline.jobs = batch
+        def should_stop() -> bool:
+            return not any(job.is_wanted() for job in batch)
+
+        started = time.monotonic()
         outcomes: Sequence[Any]
         try:
-            if started > deadline:
-                raise TimeoutError
-            readings = batch[0].scorer.read([job.step for job in batch], deadline)
+            raise_if(should_stop)
+            readings = batch[0].scorer.read([job.step for job in batch], should_stop)
             outcomes = [job.then(reading) for job, reading in zip(batch, readings, strict=True)]
         except Exception as error:
             if len(batch) > 1:  # one bad output must not fail its neighbours

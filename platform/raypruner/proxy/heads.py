@@ -5,14 +5,11 @@ import json
 import logging
 import tempfile
 import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Self
+from typing import Self
 
-import torch
-
-from raypruner.heads.head_scorer import HeadScorer
 from raypruner.heads.saved_head import SavedHead
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.store import Store
@@ -20,9 +17,10 @@ from raypruner.pruning.pruner import Pruner
 from raypruner.support.errors import UserError, redact, require
 from raypruner.tracking.prune_settings import PruneSettings
 
-logger = logging.getLogger("ray.serve")
-# The one before still decides on what it has read.
+logger = logging.getLogger(__name__)
+# The previous head stays loaded, to decide on the outputs that it has read.
 HEADS_KEPT = 2
+_LONGEST_RETRY_S = 60
 
 
 @dataclass(frozen=True)
@@ -41,23 +39,23 @@ class NamedHead:
         return cls(hashed.hexdigest()[:12], saved, settings.head)
 
     def describe(self) -> dict[str, str]:
-        return {"id": self.id, "head": redact(self.reference or "default"), "backbone": self.saved.backbone.model}
+        backbone = self.saved.backbone.model if self.saved.backbone else "none"
+        return {"id": self.id, "head": redact(self.reference or "default"), "backbone": backbone}
 
 
 def quick_pruner(head: NamedHead, settings: ServeSettings) -> Pruner:
-    """Without the backbone: it decides on readings, and makes none."""
-    no_backbone: Any = SimpleNamespace(device=torch.device("cpu"))
-    return Pruner(HeadScorer(head.saved.with_verified_backbone(), no_backbone), settings.guards, settings.target())
+    """Make a pruner without an engine, which decides on the readings of workers."""
+    return Pruner(head.saved.with_verified_backbone().scorer(), settings.guards, settings.target())
 
 
 class Heads:
-    """A gateway's. Gateways learn of a swap through the store, under the id of their common launch."""
+    """The heads of one gateway. Gateways learn of a swap through the store, under the id of their common launch."""
 
     def __init__(self, head: NamedHead, settings: ServeSettings, store: Store, launch: str) -> None:
         self._settings, self._store, self._key = settings, store, f"head:{launch}"
         self._pruners: dict[str, Pruner] = {}
         self._followed: bytes | None = None
-        self._lock = threading.Lock()
+        self._lock, self._retry_at, self._retry_s = threading.Lock(), 0.0, 0.0
         self._use(head, quick_pruner(head, settings))
 
     def pruner(self) -> Pruner:
@@ -78,18 +76,22 @@ class Heads:
             self._use(head, pruner)
 
     def follow(self) -> None:
-        """Take up a swap that another gateway has made."""
+        """Take up a swap that another gateway has made. One that fails to load is tried again, ever more rarely."""
         with self._lock:
             notice = self._store.get([self._key]).get(self._key)
-            if notice and notice != self._followed:
-                self._followed, (head_id, reference) = notice, json.loads(notice)
-                try:
-                    head, pruner = self.load(reference)
-                    require(head.id == head_id, f"{redact(reference)} has changed since")
-                except (UserError, ValueError) as error:
-                    logger.error("this gateway keeps its head: %s", error)
-                else:
-                    self._use(head, pruner)
+            if not notice or notice == self._followed or time.monotonic() < self._retry_at:
+                return
+            head_id, reference = json.loads(notice)
+            try:
+                head, pruner = self.load(reference)
+                require(head.id == head_id, f"{redact(reference)} has changed since")
+            except (UserError, ValueError) as error:
+                logger.error("this gateway keeps its head for now: %s", error)
+                self._retry_at = time.monotonic() + self._retry_s
+                self._retry_s = min(2 * self._retry_s + 0.5, _LONGEST_RETRY_S)
+            else:
+                self._followed, self._retry_s = notice, 0.0
+                self._use(head, pruner)
 
     def _use(self, head: NamedHead, pruner: Pruner) -> None:
         others = [item for item in self._pruners.items() if item[0] != head.id]

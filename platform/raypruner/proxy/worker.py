@@ -1,4 +1,4 @@
-"""A replica of the backbone, with the heads and baselines that it serves."""
+"""A worker scores outputs with the heads and baselines that it holds. It needs no Ray."""
 
 import asyncio
 import logging
@@ -7,16 +7,14 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from raypruner.backbone.config import BackboneConfig
-from raypruner.backbone.torch_engine.prefill import FeatureSource
+from raypruner.backbone.engine import Engine, load_engine
 from raypruner.baselines import load_baseline
-from raypruner.generation.host import ChatHost
 from raypruner.generation.wire import Refusal
-from raypruner.heads.head_scorer import HeadScorer
 from raypruner.logs.step import Step
 from raypruner.proxy.backbone_queue import BackboneQueue, Job
 from raypruner.proxy.heads import HEADS_KEPT, NamedHead
@@ -25,7 +23,10 @@ from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.target import Target
 from raypruner.support.errors import UserError, summary
 
-logger = logging.getLogger("ray.serve")
+if TYPE_CHECKING:
+    from raypruner.generation.host import ChatHost
+
+logger = logging.getLogger(__name__)
 UNKNOWN_HEAD = "unknown_head"
 # A CPU is as fast with one output as with several. A GPU is not busy with less.
 _BATCH_CHARS = {"cpu": 0, "cuda": 128_000}
@@ -44,9 +45,16 @@ class Result:
 @dataclass
 class _Served:
     head: NamedHead
-    backbone: FeatureSource
+    engine: Engine | None
     pruner: Pruner
-    chat: ChatHost
+
+    @cached_property
+    def chat(self) -> "ChatHost":
+        if not self.engine:
+            raise Refusal("this head has no backbone to generate with; give `raypruner serve` an --upstream", 501)
+        from raypruner.generation.host import ChatHost
+
+        return ChatHost(self.head.saved, self.pruner.scorer)  # type: ignore[arg-type]
 
 
 class Worker:
@@ -54,17 +62,20 @@ class Worker:
         self,
         head: NamedHead,
         settings: ServeSettings,
-        start_backbone: Callable[[BackboneConfig], FeatureSource],
+        start_engine: Callable[[BackboneConfig], Engine] | None = None,
         prepare_thread: Callable[[], None] = lambda: None,
     ) -> None:
-        self._settings, self._start_backbone = settings, start_backbone
+        """By default, a head's backbone is loaded in this process."""
+        here = partial(load_engine, pass_tokens=settings.sharding.pass_tokens, cache_mb=settings.prefix_cache_mb)
+        self._settings, self._start_engine = settings, start_engine or here
         self._heads: dict[str, _Served] = {}
-        _on_a_passing_thread(self._load, head)
+        _on_temporary_thread(self._load, head)
         self._baselines = {
-            name: Pruner(_on_a_passing_thread(load_baseline, name, settings.baseline), settings.guards)
+            name: Pruner(_on_temporary_thread(load_baseline, name, settings.baseline), settings.guards)
             for name in settings.backends
         }
-        usual = _BATCH_CHARS["cuda" if settings.sharding.ranks > 1 else self._heads[head.id].backbone.device.type]
+        engine = self._heads[head.id].engine
+        usual = _BATCH_CHARS["cuda" if settings.sharding.ranks > 1 else engine.device.type] if engine else 0
         self._queue = BackboneQueue(usual if settings.batch_chars is None else settings.batch_chars, prepare_thread)
         self._loading, self._reported = asyncio.Lock(), Counter[str]()
 
@@ -75,7 +86,7 @@ class Worker:
         async with self._loading:
             if head.id in self._heads:
                 return Result()
-            return await self._result(asyncio.to_thread(_on_a_passing_thread, self._load, head))
+            return await self._result(asyncio.to_thread(_on_temporary_thread, self._load, head))
 
     async def read(self, head_id: str, step: Step, seconds: float, awaited: bool) -> Result:
         if not (served := self._heads.get(head_id)):
@@ -93,7 +104,7 @@ class Worker:
     async def generate(
         self, head_id: str, body: dict[str, Any], outputs: dict[int, str], caller: str
     ) -> AsyncGenerator[Result]:
-        """The events of `ChatHost.answer`. A refusal is the value of a failed result: its status and body."""
+        """Yield the events of `ChatHost.answer`. A refusal is the value of a failed result: its status and body."""
         if not (served := self._heads.get(head_id)):
             yield Result(reason=UNKNOWN_HEAD)
             return
@@ -108,14 +119,17 @@ class Worker:
 
     def _load(self, head: NamedHead) -> None:
         saved = head.saved.with_verified_backbone()  # this node's copy of the backbone may not be the sender's
-        same = (one.backbone for one in self._heads.values() if one.head.saved.backbone == head.saved.backbone)
-        if (backbone := next(same, None)) is None:
-            if self._heads and self._settings.sharding.ranks > 1:
+        same = (one.engine for one in self._heads.values() if one.head.saved.backbone == saved.backbone)
+        if (engine := next(same, None)) is None and saved.backbone:
+            if self._engines() and self._settings.sharding.ranks > 1:
                 raise UserError("a sharded replica takes only heads for the backbone and layer that it holds")
-            backbone = self._start_backbone(saved.backbone)
-        pruner = Pruner(scorer := HeadScorer(saved, backbone), self._settings.guards, self._settings.target())
-        served = _Served(head, backbone, pruner, ChatHost(saved, scorer, self._settings.prefix_cache_mb))
+            engine = self._start_engine(saved.backbone)
+        pruner = Pruner(saved.scorer(engine), self._settings.guards, self._settings.target())
+        served = _Served(replace(head, saved=saved), engine, pruner)
         self._heads = dict([*self._heads.items(), (head.id, served)][-HEADS_KEPT:])
+
+    def _engines(self) -> set[Engine]:
+        return {served.engine for served in self._heads.values() if served.engine}
 
     async def _run(self, job: Job) -> Any:
         return await asyncio.wrap_future(self._queue.submit(job))
@@ -125,17 +139,16 @@ class Worker:
             value = await work
         except Exception as error:
             return _failure(error)
-        backbones = {served.backbone for served in self._heads.values()}
         now = Counter(
-            forwarded_tokens=sum(backbone.forwarded_tokens for backbone in backbones),
-            reused_tokens=sum(backbone.reused_tokens for backbone in backbones),
+            forwarded_tokens=sum(engine.forwarded_tokens for engine in self._engines()),
+            reused_tokens=sum(engine.reused_tokens for engine in self._engines()),
             backbone_seconds=self._queue.busy_seconds,  # type: ignore[call-overload]
         )
         counts, self._reported = dict(now - self._reported), now
         return Result(value, counts=counts)
 
 
-def _on_a_passing_thread(work: Callable[..., Any], *arguments: Any) -> Any:
+def _on_temporary_thread(work: Callable[..., Any], *arguments: Any) -> Any:
     """A thread that has used torch keeps a team of OpenMP threads. Beside a second team, passes are 30% slower."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(work, *arguments).result()

@@ -45,9 +45,9 @@ class PruneRequest(StepRecord):
         return replace(super().step(origin, with_reply), focus=self.context_focus_question or None)
 
 
-def answer(pruner: Pruner, request: PruneRequest, deadline: float | None = None) -> dict[str, Any]:
+def answer(pruner: Pruner, request: PruneRequest) -> dict[str, Any]:
     started = time.monotonic()
-    pruned = pruner.prune(request.step(with_reply=True), request.target(), deadline)
+    pruned = pruner.prune(request.step(with_reply=True), request.target())
     return describe(pruner.scorer.count_tokens, request.tool_response, pruned, time.monotonic() - started)
 
 

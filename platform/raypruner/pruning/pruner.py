@@ -3,8 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
+from raypruner.backbone.engine import ShouldStop, load_engine, never
+from raypruner.heads.saved_head import SavedHead
 from raypruner.heads.scorer import Reading, Scorer
 from raypruner.logs.kinds import shows_code
 from raypruner.logs.step import Step
@@ -14,15 +16,12 @@ from raypruner.pruning.target import DEFAULT, Target
 from raypruner.text.lines import split_lines
 from raypruner.text.markers import render
 
-if TYPE_CHECKING:
-    from raypruner.heads.saved_head import SavedHead
-
 
 @dataclass(frozen=True)
 class Pruned:
     text: str
     kept_lines: list[int]
-    """From 1."""
+    """Line numbers, counted from 1."""
     line_scores: list[float]
     skipped: str | None = None
     threshold: float = 0.0
@@ -41,32 +40,26 @@ class Pruner:
             scorer.threshold_for(target.recall)  # fails now if it cannot
 
     @classmethod
-    def load(cls, saved: "SavedHead", guards: GuardConfig | None = None, target: Target = DEFAULT) -> Self:
-        """With the backbone in this process."""
-        # Not at the top, so that a baseline needs no torch.
-        from raypruner.backbone.torch_engine.hardware import default_device
-        from raypruner.backbone.torch_engine.loading import load_model
-        from raypruner.backbone.torch_engine.prefill import Backbone
-        from raypruner.heads.head_scorer import HeadScorer
-
+    def load(cls, saved: SavedHead, guards: GuardConfig | None = None, target: Target = DEFAULT) -> Self:
+        """Load the head, and its backbone if it has one, in this process."""
         saved = saved.with_verified_backbone()
-        return cls(HeadScorer(saved, Backbone(load_model(saved.backbone, default_device()))), guards, target)
+        return cls(saved.scorer(load_engine(saved.backbone) if saved.backbone else None), guards, target)
 
-    def score(self, steps: Sequence[Step], deadline: float | None = None) -> list[list[float]]:
-        """The score of each line of each output. No output may be empty."""
-        return list(map(self.scorer.score, steps, self.scorer.read(steps, deadline)))
+    def score(self, steps: Sequence[Step], should_stop: ShouldStop = never) -> list[list[float]]:
+        """Score each line of each output. No output may be empty."""
+        return list(map(self.scorer.score, steps, self.scorer.read(steps, should_stop)))
 
-    def prune(self, step: Step, target: Target = DEFAULT, deadline: float | None = None) -> Pruned:
-        return self.prune_all([step], [target], deadline)[0]
+    def prune(self, step: Step, target: Target = DEFAULT, should_stop: ShouldStop = never) -> Pruned:
+        return self.prune_all([step], [target], should_stop)[0]
 
     def prune_all(
-        self, steps: Sequence[Step], targets: Sequence[Target] | None = None, deadline: float | None = None
+        self, steps: Sequence[Step], targets: Sequence[Target] | None = None, should_stop: ShouldStop = never
     ) -> list[Pruned]:
-        """The steps share their prefixes."""
+        """Prune the steps together, so that a prefix that they share is run once."""
         targets = targets or [DEFAULT] * len(steps)
         reasons = list(map(self.reason_to_skip, steps, targets))
         to_read = [step for step, reason in zip(steps, reasons, strict=True) if not reason]
-        readings = iter(self.scorer.read(to_read, deadline))
+        readings = iter(self.scorer.read(to_read, should_stop))
         return [
             Pruned.whole(step.output, reason) if reason else self.decide(step, next(readings), target)
             for step, reason, target in zip(steps, reasons, targets, strict=True)
@@ -77,7 +70,7 @@ class Pruner:
         return "threshold_zero" if keeps_all else reason_to_skip(step, self.guards)
 
     def decide(self, step: Step, reading: Reading, target: Target = DEFAULT) -> Pruned:
-        """Quick: it runs no backbone. `reading` is from `scorer.read`, and `step` may since have got its reply."""
+        """Prune without running the backbone. `reading` is from `scorer.read`, and `step` may have a reply by now."""
         lines, scores, target = split_lines(step.output), self.scorer.score(step, reading), self._settle(target)
         if target.recall is not None:
             threshold = self.scorer.threshold_for(target.recall, step.reply is not None, shows_code(step))
@@ -96,7 +89,7 @@ class Pruner:
         return next((one for one in (target, self._target, own) if one != DEFAULT), Target(self.scorer.threshold))
 
     def _threshold_within(self, lines: list[str], scores: list[float], chars: float) -> float:
-        """The lowest threshold whose text fits, or else the highest."""
+        """Find the lowest threshold whose text fits, or else the highest."""
         candidates = sorted({0.0, *scores})
 
         def fits(threshold: float) -> bool:

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from raypruner.backbone.torch_engine.hardware import upload
 from raypruner.features.store import Features, FeatureStore
+from raypruner.heads.network import NO_FOLD, Batch
 from raypruner.heads.token_head import length_bucket
 from raypruner.support.prefetch import map_ahead
 
 _GPU_CACHE_SHARE = 0.6
 _REMOTE_CPU_CACHE_BYTES = 2 * 2**30
 _READING_THREADS = {"cuda": 4, "cpu": 1}
-NO_FOLD = -1
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,6 @@ class Sample:
     by_hindsight: bool = False
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Samples end to end, with no padding."""
-
-    hidden: Tensor
-    buckets: Tensor
-    labels: Tensor
-    lengths: Tensor
-    lines: Tensor
-    """Each token's line, counted on through the batch."""
-    cues: Tensor | None = None
-    """This and the rest are for a line head, whose "tokens" are lines."""
-    links: Tensor | None = None
-    folds: Tensor | None = None
-
-
 class BatchLoader:
     def __init__(self, store: FeatureStore, device: torch.device, cache_gb: float | None) -> None:
         self._store, self._device = store, device
@@ -61,7 +45,7 @@ class BatchLoader:
             self._cache_room = 0 if store.is_local else _REMOTE_CPU_CACHE_BYTES
 
     def batches(self, groups: Sequence[Sequence[Sample]]) -> Iterator[Batch | None]:
-        """One batch for each group, and None for an empty one."""
+        """Yield one batch for each group, and None for an empty one."""
         missing = [[sample.key for sample in group if sample.key not in self._cache] for group in groups]
         threads = _READING_THREADS[self._device.type]
         for group, keys, read in zip(groups, missing, map_ahead(self._read, missing, threads, threads), strict=True):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from raypruner.training.batches import Batch
+from raypruner.heads.network import Batch
 
 Backward = Callable[[Batch, int], Tensor]
 """Sets the gradients of the summed loss of a batch's first so many samples, and returns that loss."""

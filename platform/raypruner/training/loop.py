@@ -13,13 +13,14 @@ from torch import Tensor
 
 from raypruner.backbone.torch_engine.hardware import compute_dtype
 from raypruner.features.store import FeatureStore
+from raypruner.heads.config import HeadConfig
 from raypruner.heads.metrics import Ranking
-from raypruner.heads.token_head import HeadConfig
+from raypruner.heads.network import Batch, Network
 from raypruner.support.errors import UserError
-from raypruner.training.batches import Batch, BatchLoader, Sample
+from raypruner.training.batches import BatchLoader, Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.graphs import GraphedBackward
-from raypruner.training.objectives import objective
+from raypruner.training.losses import sample_losses
 
 
 def rate_at(step: int, total_steps: int, config: TrainConfig) -> float:
@@ -29,6 +30,10 @@ def rate_at(step: int, total_steps: int, config: TrainConfig) -> float:
         return config.learning_rate * (step + 1) / warmup
     cosine = (1 + math.cos(math.pi * (step - warmup) / max(total_steps - warmup - 1, 1))) / 2
     return config.learning_rate * (config.final_rate_fraction + (1 - config.final_rate_fraction) * cosine)
+
+
+def _hidden_states(store: FeatureStore, sample: Sample) -> Tensor:
+    return store.read([sample.key])[0].hidden
 
 
 class Trainer:
@@ -46,15 +51,17 @@ class Trainer:
         self._bfloat16 = compute_dtype(config.precision, device) == torch.bfloat16
 
         torch.manual_seed(config.seed)
-        self._objective = objective(head_config, config.loss, store, samples)
-        self.head = self._objective.head.to(device)
+        features = [partial(_hidden_states, store, sample) for sample in samples]
+        self.head: Network = head_config.head_class().untrained(head_config, features).to(device)
+        keep_rate = sum(int(s.labels.sum()) for s in samples) / sum(len(s.labels) for s in samples)
+        self._loss = partial(sample_losses, config.loss, keep_rate=keep_rate)
         parameters = list(self.head.parameters())
         self._optimizer = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
         # One buffer behind all gradients: one call zeroes, sums over ranks or clips them.
         self._gradients = torch.zeros(sum(p.numel() for p in parameters), device=device)
         for parameter, part in zip(parameters, self._gradients.split([p.numel() for p in parameters]), strict=True):
             parameter.grad = part.view_as(parameter)
-        self._graphs = GraphedBackward() if device.type == "cuda" and head_config.kind == "token" else None
+        self._graphs = GraphedBackward() if device.type == "cuda" and not head_config.per_line else None
 
         self.history: list[dict[str, float]] = []
         self.best_weights: dict[str, Tensor] = {}
@@ -109,14 +116,14 @@ class Trainer:
 
     @torch.no_grad()
     def predict(self, samples: Sequence[Sample]) -> tuple[np.ndarray, float]:
-        """The score of each line, as `Objective.predict` gives them, and the mean loss."""
+        """Return the score of each line, as `Network.predict` gives them, and the mean loss."""
         self.head.eval()
         mine = list(enumerate(self._in_batches(samples)))[self._rank :: self._ranks]
         results: list[Any] = []
         for (number, group), batch in zip(mine, self._loader.batches([group for _, group in mine]), strict=True):
             assert batch is not None
             with self._autocast():
-                found = self._objective.predict(batch, sum(len(sample.labels) for sample in group))
+                found = self.head.predict(batch, sum(len(sample.labels) for sample in group), self._loss)
             results.append((number, *(tensor.cpu().numpy() for tensor in found)))
         if self._ranks > 1:
             gathered: list[Any] = [None] * self._ranks
@@ -126,7 +133,7 @@ class Trainer:
         return np.concatenate(scores, axis=1), float(np.concatenate(losses).mean())
 
     def _measure(self, samples: Sequence[Sample], scores: np.ndarray) -> dict[str, float]:
-        """Those with the agent's replies begin with `next_`."""
+        """Measure the scores. The names of those with the agent's replies begin with `next_`."""
         known = [sample.line_chars for sample in samples if sample.line_chars is not None]
         labels, chars = np.concatenate([sample.labels for sample in samples]), np.concatenate(known) if known else None
         config, measures = self._head_config, dict[str, float]()
@@ -137,7 +144,7 @@ class Trainer:
         return measures
 
     def state_dict(self) -> dict[str, Any]:
-        """All that is needed to go on after the last finished epoch."""
+        """Return all that is needed to go on after the last finished epoch."""
         return {
             "head": self.head.state_dict(),
             "optimizer": self._optimizer.state_dict(),
@@ -159,7 +166,7 @@ class Trainer:
     def _backward(self, batch: Batch, samples: int) -> Tensor:
         self._gradients.zero_()
         with self._autocast():
-            loss = self._objective.losses(batch)[:samples].sum()
+            loss = self.head.losses(batch, self._loss)[:samples].sum()
         loss.backward()
         return loss.detach()
 
@@ -173,7 +180,7 @@ class Trainer:
 
 
 def best_scores(history: Sequence[dict[str, float]], config: TrainConfig) -> dict[str, float]:
-    """The epoch to save, and its validation scores."""
+    """Return the epoch to save, and its validation scores."""
     key = "epoch" if config.select_by == "last" else f"val_{config.select_by}"
     best = max(history, key=lambda metrics: metrics.get(key, 0))
     scores = {name.removeprefix("val_"): value for name, value in best.items() if name.startswith("val_")}

@@ -11,9 +11,9 @@ import torch.distributed as dist
 from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.features.store import FeatureStore
 from raypruner.heads.calibration import Calibration
+from raypruner.heads.config import HeadConfig
 from raypruner.heads.metrics import Ranking
 from raypruner.heads.saved_head import SavedHead, task_digest
-from raypruner.heads.token_head import HeadConfig
 from raypruner.support.storage import Location, read_if_present, write_bytes
 from raypruner.training.batches import Sample
 from raypruner.training.config import TrainConfig
@@ -64,5 +64,5 @@ class TrainingTask:
         if config.recall:
             config = replace(config, threshold=Ranking(scores[0], labels).threshold_for(config.recall))
         tasks = tuple(sorted({task_digest(sample.task) for sample in self.train}))
-        saved = SavedHead(self.backbone, self.context, config, trainer.best_weights, calibration, tasks)
-        saved.save(self.run_folder / "head")
+        weights = {name: weight.numpy() for name, weight in trainer.best_weights.items()}
+        SavedHead(self.backbone, self.context, config, weights, calibration, tasks).save(self.run_folder / "head")

@@ -7,9 +7,9 @@ import torch
 
 from raypruner.backbone.config import BackboneConfig, Precision
 
-# On a CPU, torch keeps a kernel of some MB for each of the last 1,024 shapes, and nearly every pass has a new shape.
-for _cache in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
-    os.environ.setdefault(_cache, "64")
+# On a CPU, torch would keep a kernel of some MB for each shape, and nearly every pass has a new shape.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
 
 
 def default_device() -> torch.device:

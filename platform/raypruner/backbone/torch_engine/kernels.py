@@ -21,7 +21,7 @@ def flash_attention(
     sinks: Tensor | None,
     layout: Sequence[Any] | None = None,
 ) -> Tensor:
-    """On a GPU. Of several sequences, `layout` gives the bounds of queries and keys, and the longest of each."""
+    """Attend on a GPU. `layout` has the bounds of several sequences of queries and keys, and the longest of each."""
     inputs = [query, key, value] if layout else [query[None], key[None], value[None]]
     output, log_sum, *_ = torch.ops.aten._flash_attention_forward(
         *inputs,
@@ -41,7 +41,7 @@ def flash_attention(
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, causal: bool = False) -> Part:
-    """On the CPU. `causal` needs as many keys as queries."""
+    """Attend on the CPU. `causal` needs as many keys as queries."""
     output, log_sum = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
         *map(_heads_first, (query, key, value)), is_causal=causal, scale=scale
     )
@@ -56,7 +56,7 @@ def blend(first: Part, second: Part) -> Part:
 def masked_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None, sinks: Tensor | None
 ) -> Tensor:
-    """In blocks of queries, so that no mask grows with the square of the prompt."""
+    """Attend in blocks of queries, so that no mask grows with the square of the prompt."""
     query, key, value = map(_heads_first, (query, key, value))
     blocks = []
     stop = key.shape[2] - query.shape[2]

@@ -48,7 +48,7 @@ def empty_cache(config: Any, expected_tokens: int) -> Any:
 
 
 def stateful_layers(cache: Any) -> dict[int, Any]:
-    """Those that cannot be cut at any token: recurrent ones, which hold only the state after the last."""
+    """Return the recurrent layers, which hold only the state after the last token and so cannot be cut."""
     return {index: layer for index, layer in enumerate(cache.layers) if not isinstance(layer, RowLayer | DummyLayer)}
 
 

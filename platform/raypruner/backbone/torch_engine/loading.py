@@ -20,12 +20,12 @@ _PER_LAYER_SETTINGS = ("layer_types", "mlp_layer_types", "no_rope_layers")
 
 
 def load_model(backbone: BackboneConfig, device: torch.device) -> Any:
-    """The model without its LM head. Its last hidden state is transformers' `hidden_states[layer]`."""
+    """Load the model without its LM head. Its last hidden state is transformers' `hidden_states[layer]`."""
     return _load(backbone, AutoModel, compute_dtype(backbone.precision, device), device).to(device)
 
 
 def load_language_model(backbone: BackboneConfig, loaded: Any) -> Any:
-    """All layers and the LM head. The weights that `loaded`, from `load_model`, has are shared with it."""
+    """Load all layers and the LM head. The weights that `loaded`, from `load_model`, has are shared with it."""
     model = _load(replace(backbone, layer=None), AutoModelForCausalLM, loaded.dtype, torch.device("cpu"))
     own = dict(model.base_model.named_parameters())
     for name, weight in loaded.named_parameters():
@@ -62,7 +62,7 @@ def _load(backbone: BackboneConfig, kind: Any, dtype: torch.dtype, device: torch
 
 
 def empty_model(backbone: BackboneConfig, dtype: torch.dtype, kind: Any = AutoModel) -> Any:
-    """The same model with its parameters on the meta device, which takes no memory."""
+    """Build the model with its parameters on the meta device, which takes no memory."""
     from accelerate import init_empty_weights
 
     with loading(backbone), init_empty_weights(include_buffers=False):
@@ -76,7 +76,7 @@ def empty_model(backbone: BackboneConfig, dtype: torch.dtype, kind: Any = AutoMo
 
 @contextmanager
 def loading(backbone: BackboneConfig) -> Iterator[None]:
-    """Turns a library's failure to read the backbone into one line."""
+    """Turn a library's failure to read the backbone into one line."""
     # Its report would list the LM head and the later layers, which are left out on purpose.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

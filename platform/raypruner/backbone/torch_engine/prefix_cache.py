@@ -1,5 +1,6 @@
 """Running a sequence from where an earlier one with the same start left off."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -16,23 +17,24 @@ Forward = Callable[[Tensor, Any], Tensor]
 
 
 class PrefixCache:
-    """For a model that `can_continue`, on one thread."""
+    """One model's use of a `PrefixTree`, on one thread. The model must pass `can_continue`."""
 
-    def __init__(self, model: Any, megabytes: float, pass_tokens: int) -> None:
+    def __init__(self, model: Any, tree: PrefixTree, pass_tokens: int) -> None:
         self._config, self._device, self._pass_tokens = model.config, model.device, pass_tokens
-        self.tree = PrefixTree(int(megabytes * 2**20))
+        self.tree, self._id = tree, uuid.uuid4().hex
         self.reused_tokens = 0
 
     def run(
         self, tokens: np.ndarray, start: int, marks: Sequence[int], forward: Forward, scope: str = ""
     ) -> tuple[Any, list[Tensor]]:
-        """The cache after all the tokens, and the hidden states from `start` on, in parts.
+        """Return the cache after all the tokens, and the hidden states from `start` on, in parts.
 
         `marks` are the lengths at which later sequences are likely to part from this one. Nothing is kept
         past the last. Each pass is kept once it is through, so one that fails loses nothing but itself.
         """
         cache = empty_cache(self._config, len(tokens))
-        done, known = self.tree.restore(cache, tokens[:start], scope)
+        with self.tree.lock:
+            done, known = self.tree.restore(cache, tokens[:start], self._id + scope)
         self.reused_tokens += done
         recurrent, worth_keeping = bool(stateful_layers(cache)), max(marks, default=0)
         # A recurrent state can be had only at the end of a pass. Where two sequences parted, a third may.
@@ -44,6 +46,10 @@ class PrefixCache:
                 if start < done + len(piece):
                     parts.append(hidden[max(0, start - done) :])
                 if done < worth_keeping:
-                    self.tree.keep(cache, tokens[: min(done + len(piece), worth_keeping)], scope)
+                    self.keep(cache, tokens[: min(done + len(piece), worth_keeping)], scope)
                 done += len(piece)
         return cache, parts
+
+    def keep(self, cache: Any, tokens: np.ndarray, scope: str) -> None:
+        with self.tree.lock:
+            self.tree.keep(cache, tokens, self._id + scope)

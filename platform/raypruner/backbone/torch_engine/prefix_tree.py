@@ -1,5 +1,6 @@
 """The states of earlier sequences as a tree of token ids, within a memory cap."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from copy import deepcopy
@@ -37,8 +38,8 @@ class _Node:
 class PrefixTree:
     """Sequences of different scopes share nothing. What it holds is never a view of a live cache."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self.max_bytes, self.held_bytes = max_bytes, 0
+    def __init__(self, megabytes: float) -> None:
+        self.max_bytes, self.held_bytes, self.lock = int(megabytes * 2**20), 0, threading.Lock()
         self._roots: dict[Any, _Node] = {}
         # Least recently used first. A node is always younger than its snapshot and its children, so leaves go first.
         self._sizes: OrderedDict[tuple[_Node, Literal["rows", "snapshot"]], int] = OrderedDict()

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
+from raypruner.backbone.engine import ShouldStop, never
 from raypruner.backbone.torch_engine.checkpoint import Checkpoint
 from raypruner.backbone.torch_engine.experts import is_swiglu_experts, parallel_experts
 from raypruner.backbone.torch_engine.hardware import compute_dtype
@@ -31,11 +32,11 @@ class ShardedBackbone(Backbone):
         self,
         sequences: Sequence[np.ndarray],
         starts: Sequence[int],
-        deadline: float | None = None,
+        should_stop: ShouldStop = never,
         marks: Sequence[Sequence[int]] | None = None,
     ) -> Iterator[tuple[int, Tensor]]:
         try:
-            yield from super().hidden_states(sequences, starts, deadline, marks)
+            yield from super().hidden_states(sequences, starts, should_stop, marks)
         except TimeoutError:
             self._serve_the_others()
             raise
@@ -60,7 +61,7 @@ class ShardedBackbone(Backbone):
 
 
 def load_shard(backbone: BackboneConfig, sharding: ShardingConfig, device: torch.device) -> Any:
-    """This rank's part of the model. Beyond that, it never holds more than one module's weights."""
+    """Load this rank's part of the model. Beyond that, it never holds more than one module's weights."""
     zero = _start_deepspeed(device)
     model = empty_model(backbone, compute_dtype(backbone.precision, device))
     with loading(backbone):

@@ -18,16 +18,8 @@ from raypruner.support.errors import UserError
 def local_app(settings: ServeSettings, access: Access | None = None) -> ASGIApp:
     """Build the app around one worker. The keys come from the environment unless `access` is given."""
     launch = Launch(settings, NamedHead.load(settings), access or Access.from_environment())
-    worker = Worker(launch.head, settings, _backbone(settings))
+    worker = Worker(launch.head, settings)
     return build_api(Gateway(launch, lambda run: worker))
-
-
-def _backbone(settings):  # type: ignore[no-untyped-def]
-    from raypruner.backbone.torch_engine.hardware import default_device
-    from raypruner.backbone.torch_engine.loading import load_model
-    from raypruner.backbone.torch_engine.prefill import Backbone
-
-    return lambda config: Backbone(load_model(config, default_device()), cache_mb=settings.prefix_cache_mb)
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,0 +1,42 @@
+"""The interface of an engine, which runs a frozen backbone, and the way to stop its work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from raypruner.backbone.config import BackboneConfig
+
+if TYPE_CHECKING:
+    import torch
+
+    from raypruner.backbone.prompts import Prompt
+
+ShouldStop = Callable[[], bool]
+"""Long work calls this between its parts, and raises TimeoutError once the answer is true."""
+
+
+def never() -> bool:
+    return False
+
+
+def raise_if(should_stop: ShouldStop) -> None:
+    if should_stop():
+        raise TimeoutError
+
+
+class Engine(Protocol):
+    device: "torch.device"
+    forwarded_tokens: int
+    reused_tokens: int
+    rank_weight_bytes: int
+
+    def features(
+        self, prompts: Sequence["Prompt"], should_stop: ShouldStop = never
+    ) -> Iterator[tuple[int, "torch.Tensor"]]:
+        """Yield each prompt's index and the features of its output tokens, in the order that they finish."""
+
+
+def load_engine(backbone: BackboneConfig, pass_tokens: int | None = None, cache_mb: float = 0) -> Engine:
+    """Load the backbone in this process. All engines of a process share one prefix cache of `cache_mb`."""
+    from raypruner.backbone.torch_engine.prefill import Backbone
+
+    return Backbone.load(backbone, pass_tokens, cache_mb)
