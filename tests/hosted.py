@@ -5,7 +5,6 @@ import json
 from functools import cache
 
 import torch
-from test_prompts import GRANITE_4, tokenizer
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
@@ -19,7 +18,7 @@ from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import completion
 from raypruner.heads.saved_head import SavedHead
 from raypruner.heads.token_head import Head, HeadConfig
-from tiny import tiny_model
+from tiny import GRANITE_4, tiny_model, tokenizer
 
 
 @cache

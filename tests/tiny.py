@@ -1,16 +1,25 @@
 """Tiny random backbones. They prove mechanics, never quality."""
 
 import copy
+from functools import cache
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModel
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from raypruner.backbone.config import ContextConfig
 from raypruner.backbone.prompts import PromptBuilder
 from raypruner.features.store import feature_key
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE_4, GRANITE_MOE = "ibm-granite/granite-4.0-350m", "ibm-granite/granite-3.1-1b-a400m-instruct"
+TEMPLATES = {
+    "trims": "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>{% endfor %}",
+    "refuses tools": "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
+    "<|im_start|>{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}",
+    "needs a user first": "{% if messages[0].role != 'user' %}{{ raise_exception('user first') }}{% endif %}"
+    "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}",
+}
 _BASE = {
     "vocab_size": 64,
     "hidden_size": 64,
@@ -59,6 +68,13 @@ SHAPES = {
         "linear_num_value_heads": 4,
     },
 }
+
+
+@cache
+def tokenizer(name):
+    loaded = AutoTokenizer.from_pretrained(SMOLLM if name in TEMPLATES else name)
+    loaded.chat_template = TEMPLATES.get(name, loaded.chat_template)
+    return loaded
 
 
 def tiny_model(model_type, seed=0, **changes):

@@ -8,7 +8,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_prompts import GRANITE_4, tokenizer
 
 from examples import listing, run_records
 from raypruner.backbone.config import BackboneConfig, ContextConfig
@@ -19,7 +18,7 @@ from raypruner.backbone.torch_engine.live_cache import RECURRENT_MODEL_TYPES
 from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.backbone.tree import common_length
 from raypruner.logs.step import Step
-from tiny import SMOLLM, plain_pass, tiny_model
+from tiny import GRANITE_4, SMOLLM, plain_pass, tiny_model, tokenizer
 
 MAMBA = {"layer_types": ["mamba", "attention"] * 2, "mamba_d_state": 8, "mamba_chunk_size": 16}
 FAMILIES = [

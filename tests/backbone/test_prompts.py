@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from examples import AWKWARD_OUTPUTS, listing, record, run_records, step
@@ -18,25 +17,10 @@ from raypruner.backbone.tree import plan_passes
 from raypruner.logs.step import Step
 from raypruner.logs.task import task_statement
 from raypruner.support.errors import UserError
-from tiny import SMOLLM
+from tiny import GRANITE_4, GRANITE_MOE, SMOLLM, tokenizer
 
-GRANITE_4, GRANITE_MOE = "ibm-granite/granite-4.0-350m", "ibm-granite/granite-3.1-1b-a400m-instruct"
-TEMPLATES = {
-    "trims": "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content | trim }}<|im_end|>{% endfor %}",
-    "refuses tools": "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
-    "<|im_start|>{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}",
-    "needs a user first": "{% if messages[0].role != 'user' %}{{ raise_exception('user first') }}{% endif %}"
-    "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}",
-}
 every_template = pytest.mark.parametrize("name", [SMOLLM, GRANITE_4, GRANITE_MOE, "trims", "refuses tools"])
 BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
-
-
-@cache
-def tokenizer(name):
-    loaded = AutoTokenizer.from_pretrained(SMOLLM if name in TEMPLATES else name)
-    loaded.chat_template = TEMPLATES.get(name, loaded.chat_template)
-    return loaded
 
 
 @cache

@@ -7,7 +7,6 @@ from functools import cache, partial
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_prompts import GRANITE_4, GRANITE_MOE, tokenizer
 
 from benchmarks.replay import BASH
 from raypruner.backbone.tokens import TextTokenizer
@@ -15,7 +14,7 @@ from raypruner.generation.chat_prompt import ChatPromptBuilder
 from raypruner.generation.reply import Reply
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import Refusal
-from tiny import SMOLLM
+from tiny import GRANITE_4, GRANITE_MOE, SMOLLM, tokenizer
 
 TASK = [{"role": "user", "content": "Fix the parser."}]
 TAGGED = (
