@@ -11,9 +11,9 @@ from examples import listing
 from raypruner.heads.saved_head import SavedHead
 from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
-from raypruner.proxy.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
-from raypruner.proxy.worker import Worker
+from raypruner.proxy.workers.heads import NamedHead
+from raypruner.proxy.workers.worker import Worker
 from raypruner.support.settings import parse_settings
 from upstream import hosting
 

@@ -17,8 +17,8 @@ from examples import listing, record, step
 from gateways import Agent, other_head, serving
 from raypruner.heads.scorer import Scorer
 from raypruner.proxy.app.routes import build_api
-from raypruner.proxy.backbone_queue import BackboneQueue, Job
 from raypruner.proxy.mlflow_totals import MlflowTotals
+from raypruner.proxy.workers.queue import BackboneQueue, Job
 from raypruner.text.lines import split_lines
 from raypruner.tracking.connection import connect
 from raypruner.tracking.settings import TrackingSettings

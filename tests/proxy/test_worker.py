@@ -8,9 +8,9 @@ import pytest
 
 import length_head
 from raypruner.heads.config import KINDS
-from raypruner.proxy.heads import Heads, NamedHead
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.store import StoreSettings, open_store
+from raypruner.proxy.workers.heads import Heads, NamedHead
 
 
 @pytest.fixture
@@ -24,9 +24,9 @@ import asyncio, sys
 sys.modules.update(dict.fromkeys(["torch", "transformers", "ray", "mlflow"]))
 import examples, length_head
 from raypruner.heads.config import KINDS
-from raypruner.proxy.heads import NamedHead
+from raypruner.proxy.workers.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
-from raypruner.proxy.worker import Worker
+from raypruner.proxy.workers.worker import Worker
 from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.target import Target
 

@@ -8,7 +8,7 @@ from raypruner.bench.settings import BenchSettings
 from raypruner.client.control import ask
 from raypruner.evaluation.contenders import check_baselines
 from raypruner.heads.saved_head import SavedHead
-from raypruner.proxy.heads import NamedHead
+from raypruner.proxy.workers.heads import NamedHead
 from raypruner.support.digest import digest
 from raypruner.support.errors import redact
 

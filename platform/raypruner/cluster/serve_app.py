@@ -17,9 +17,9 @@ from raypruner.cluster.backbone_group import start_backbone
 from raypruner.cluster.resources import COORDINATOR_CPUS, Placement, place
 from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
-from raypruner.proxy.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
-from raypruner.proxy.worker import Result, Worker
+from raypruner.proxy.workers.heads import NamedHead
+from raypruner.proxy.workers.worker import Result, Worker
 from raypruner.support.settings import parse_settings
 
 _ROUTER: Any = "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter"

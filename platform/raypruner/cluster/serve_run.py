@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from raypruner.cluster import local, serve_middleware
 from raypruner.cluster.session import ray_session
 from raypruner.proxy.gateway import Launch
-from raypruner.proxy.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.store import open_store
+from raypruner.proxy.workers.heads import NamedHead
 from raypruner.support.errors import UserError
 
 _APP_NAME = "raypruner"

@@ -12,11 +12,11 @@ from fastapi import HTTPException, Request
 
 from raypruner.apis.conversation import Conversation, Output
 from raypruner.proxy.bodies import NotJson, parse_json, to_json
-from raypruner.proxy.heads import Heads
 from raypruner.proxy.rewriter import Rewriter
 from raypruner.proxy.savings import SavingsCounter
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.totals import Totals
+from raypruner.proxy.workers.heads import Heads
 from raypruner.pruning.policy import PolicySettings, Rewrite, Timing
 from raypruner.support.digest import digest
 

@@ -12,7 +12,6 @@ from typing import Any
 from raypruner.proxy.access import Access
 from raypruner.proxy.chat import Chat
 from raypruner.proxy.forwarding import Proxy
-from raypruner.proxy.heads import Heads, NamedHead
 from raypruner.proxy.hosted import Hosted
 from raypruner.proxy.ledger import Ledger
 from raypruner.proxy.mlflow_totals import MlflowTotals
@@ -21,7 +20,8 @@ from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.store import StoreError, open_store
 from raypruner.proxy.totals import Totals
 from raypruner.proxy.upstream import Upstream
-from raypruner.proxy.worker_pool import WorkerPool
+from raypruner.proxy.workers.heads import Heads, NamedHead
+from raypruner.proxy.workers.pool import WorkerPool
 
 logger = logging.getLogger(__name__)
 _SYNC_S, _EXPIRE_S = 1.0, 60.0

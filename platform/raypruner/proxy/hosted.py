@@ -11,11 +11,11 @@ from fastapi import HTTPException, Request, Response
 from raypruner.generation import wire
 from raypruner.proxy.bodies import json_response, parse_json
 from raypruner.proxy.chat import Chat
-from raypruner.proxy.heads import Heads
 from raypruner.proxy.ledger import Scored
 from raypruner.proxy.upstream import Stream
-from raypruner.proxy.worker import Result
-from raypruner.proxy.worker_pool import WorkerPool
+from raypruner.proxy.workers.heads import Heads
+from raypruner.proxy.workers.pool import WorkerPool
+from raypruner.proxy.workers.worker import Result
 
 
 class Hosted:

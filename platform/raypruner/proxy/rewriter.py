@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from raypruner.apis.conversation import Conversation, Output
 from raypruner.logs.step import Step
-from raypruner.proxy.heads import Heads
 from raypruner.proxy.ledger import Ledger, Scored, StoredMemory, store_reason
 from raypruner.proxy.store import StoreError
 from raypruner.proxy.totals import Totals
-from raypruner.proxy.worker_pool import WorkerPool
+from raypruner.proxy.workers.heads import Heads
+from raypruner.proxy.workers.pool import WorkerPool
 from raypruner.pruning.policy import Policy, PolicySettings, Rewrite
 from raypruner.pruning.pruner import Pruned
 

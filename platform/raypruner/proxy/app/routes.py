@@ -19,7 +19,7 @@ from raypruner.proxy.ledger import store_reason
 from raypruner.proxy.savings import count_tokens, summarise
 from raypruner.proxy.store import StoreError
 from raypruner.proxy.totals import prometheus_text
-from raypruner.proxy.worker import Result
+from raypruner.proxy.workers.worker import Result
 from raypruner.pruning.protocol import PruneRequest, describe
 from raypruner.pruning.pruner import Pruned
 from raypruner.support.digest import digest

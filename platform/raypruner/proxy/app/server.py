@@ -9,9 +9,9 @@ from starlette.types import ASGIApp
 from raypruner.proxy.access import Access
 from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
-from raypruner.proxy.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
-from raypruner.proxy.worker import Worker
+from raypruner.proxy.workers.heads import NamedHead
+from raypruner.proxy.workers.worker import Worker
 from raypruner.support.errors import UserError
 
 

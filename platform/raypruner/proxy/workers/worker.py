@@ -16,9 +16,9 @@ from raypruner.backbone.engine import Engine, load_engine
 from raypruner.baselines import load_baseline
 from raypruner.generation.wire import Refusal
 from raypruner.logs.step import Step
-from raypruner.proxy.backbone_queue import BackboneQueue, Job
-from raypruner.proxy.heads import HEADS_KEPT, NamedHead
 from raypruner.proxy.settings import ServeSettings
+from raypruner.proxy.workers.heads import HEADS_KEPT, NamedHead
+from raypruner.proxy.workers.queue import BackboneQueue, Job
 from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.target import Target
 from raypruner.support.errors import UserError, summary

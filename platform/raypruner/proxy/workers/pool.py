@@ -7,13 +7,13 @@ from contextlib import aclosing
 from typing import Any
 
 from raypruner.logs.step import Step
-from raypruner.proxy.heads import NamedHead
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.totals import Totals
-from raypruner.proxy.worker import UNKNOWN_HEAD, Result
+from raypruner.proxy.workers.heads import NamedHead
+from raypruner.proxy.workers.worker import UNKNOWN_HEAD, Result
 from raypruner.pruning.target import Target
 
-logger = logging.getLogger("ray.serve")
+logger = logging.getLogger(__name__)
 _READY_WITHIN_S = 3
 
 
@@ -28,7 +28,7 @@ class WorkerPool:
         return not (await self._guarded(self._route("").ready(), _READY_WITHIN_S)).reason
 
     async def load(self, head: NamedHead) -> Result:
-        """On one worker, to see that it can be served. The others load it when they first need it."""
+        """Load it on one worker, to see that it can be served. The others load it when they first need it."""
         return await self._guarded(self._route("").load(head), None)
 
     async def read(self, run: str, head: NamedHead, step: Step, awaited: bool) -> Result:
