@@ -1,4 +1,4 @@
-"""What Ray Serve and the proxy add to a request: python -m benchmarks.latency val-runs.jsonl.gz [--head REF]"""
+"""What the server adds to a request while it is scoring: python -m benchmarks.latency val-runs.jsonl.gz [--head REF]"""
 
 import argparse
 import json

@@ -1,7 +1,10 @@
 """`raypruner serve` in a process of its own, and the tests' scripted upstream."""
 
 import contextlib
+import functools
+import random
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -15,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 @contextlib.contextmanager
 def served(*options):
-    """Its URL and its process. It has a store of its own."""
+    """Yields the URL and the process of a server with a store of its own."""
     with tempfile.TemporaryDirectory() as scratch:
         own = ["--port", str(port := free_port()), f"store.url={scratch}/db", "mlflow_interval_s=0"]
         server = psutil.Popen([*COMMAND, "serve", *own, *options])
@@ -24,6 +27,22 @@ def served(*options):
             yield url, server
         finally:
             stop_tree(server)
+
+
+def private_mb(server):
+    """Return the memory that only the server's processes use."""
+    return sum(process.memory_full_info().uss for process in [server, *server.children(recursive=True)]) / 2**20
+
+
+@functools.cache
+def _source():
+    return "".join(path.read_text(errors="replace") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")))
+
+
+def source_text(chars, seed):
+    """Return a piece of Python's standard library."""
+    start = random.Random(seed).randrange(len(_source()) - chars)
+    return _source()[start : start + chars]
 
 
 def scripted_upstream(delay_s=0.0):

@@ -1,7 +1,6 @@
 """The settings of the server."""
 
 import os
-from typing import Literal
 
 import httpx
 from pydantic import Field, field_validator
@@ -9,15 +8,15 @@ from pydantic import Field, field_validator
 from raypruner.backbone.config import ShardingConfig
 from raypruner.baselines import BaselineName
 from raypruner.proxy.store import StoreSettings
+from raypruner.pruning.policy import PolicySettings
 from raypruner.pruning.prices import Prices
 from raypruner.support.errors import require
 from raypruner.tracking.prune_settings import PruneSettings
 
 
-class ServeSettings(PruneSettings):
+class ServeSettings(PruneSettings, PolicySettings):
     upstream: str | None = None
     upstream_timeout_s: float = Field(default=3600, gt=0)
-    timing: Literal["next_turn", "arrival"] = "next_turn"
     breakpoints: bool = True
     backends: tuple[BaselineName, ...] = ()
     store: StoreSettings = Field(default_factory=StoreSettings)
