@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast, get_args
 
@@ -22,10 +22,10 @@ class Contender:
     pruner: Pruner
     seconds: float = 0
     counts: Counter[str] = field(default_factory=Counter)
-    """Outputs that were `read`, and of those the `failed`."""
+    """It counts the outputs that were `read`, and of those the `failed`."""
 
     def read(self, steps: Sequence[Step]) -> list[Reading | None]:
-        """None where a baseline's model gave no usable answer. Serving would pass that output through."""
+        """A reading is None where a baseline's model gave no usable answer. Serving passes that output through."""
         started = time.perf_counter()
         readings = self._read(steps)
         self.seconds += time.perf_counter() - started
@@ -33,7 +33,7 @@ class Contender:
         return readings
 
     def decide(self, step: Step, reading: Reading | None, with_reply: bool) -> Pruned:
-        """Whole where there is no reading."""
+        """An output without a reading stays whole."""
         if reading is None:
             return Pruned.whole(step.output, "not_read")
         started = time.perf_counter()
@@ -41,8 +41,11 @@ class Contender:
         self.seconds += time.perf_counter() - started
         return pruned
 
+    def choose(self, step: Step) -> Pruned:
+        return self.decide(step, self.read([step])[0], with_reply=True)
+
     def read_eligible(self, steps: Sequence[Step]) -> list[Reading | None]:
-        """Also None for those that the guards pass through."""
+        """An output that the guards pass through is not read."""
         eligible = [not self.pruner.reason_to_skip(step) for step in steps]
         readings = iter(self.read([step for step, wanted in zip(steps, eligible, strict=True) if wanted]))
         return [next(readings) if wanted else None for wanted in eligible]
@@ -62,21 +65,17 @@ def check_baselines(names: Sequence[str], others: Sequence[str] = ()) -> None:
 
 
 def load_contenders(settings: PruneSettings, heads: Sequence[str | None], baselines: Sequence[str]) -> list[Contender]:
-    """All at once, so that a wrong name fails before any work."""
-    return [*_baselines(settings, baselines), *_heads(settings, heads)]
+    """All are loaded at once, so that a wrong name fails before any work."""
+    contenders = [Contender(name, baseline_pruner(name, settings)) for name in dict.fromkeys(baselines)]
+    for reference in dict.fromkeys(heads):
+        saved = settings.model_copy(update={"head": reference}).saved_head()
+        contenders.append(
+            Contender(redact(reference or "default"), Pruner.load(saved, settings.guards, settings.target()))
+        )
+    return contenders
 
 
 def baseline_pruner(name: str, settings: PruneSettings) -> Pruner:
     """A threshold or recall is for the heads alone."""
     scorer = load_baseline(cast(BaselineName, name), settings.baseline)
     return Pruner(scorer, settings.guards, Target(budget=settings.budget))
-
-
-def _baselines(settings: PruneSettings, names: Sequence[str]) -> Iterator[Contender]:
-    return (Contender(name, baseline_pruner(name, settings)) for name in dict.fromkeys(names))
-
-
-def _heads(settings: PruneSettings, references: Sequence[str | None]) -> Iterator[Contender]:
-    for reference in dict.fromkeys(references):
-        saved = settings.model_copy(update={"head": reference}).saved_head()
-        yield Contender(redact(reference or "default"), Pruner.load(saved, settings.guards, settings.target()))

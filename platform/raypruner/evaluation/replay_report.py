@@ -14,6 +14,7 @@ from raypruner.evaluation.publish import publish
 from raypruner.evaluation.replay import Replay, ReplaySettings
 from raypruner.evaluation.tables import markdown
 from raypruner.logs.reading import read_runs
+from raypruner.pruning.policy import Policy
 from raypruner.support.console import Ticker, say
 from raypruner.support.errors import UserError, summary
 
@@ -42,7 +43,9 @@ def replay_logs(
         totals["none"].update(replay.unpruned())
         totals["masking"].update(replay.masked())
         for contender in contenders:
-            totals[contender.name].update(replay.pruned(contender))
+            totals[contender.name].update(
+                replay.pruned(Policy(settings, contender.pruner.reason_to_skip), contender.choose)
+            )
         ticker.say(f"replayed {totals['none']['runs']} runs")
         run = next(runs, None)
     if not totals["none"]["prompt_tokens"]:
