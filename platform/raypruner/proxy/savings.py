@@ -58,14 +58,6 @@ class SavingsCounter:
         return tokens
 
 
-class Savings:
-    def __init__(self, prices: object) -> None:
-        """This goes once proxy/chat.py uses SavingsCounter."""
-
-    def of(self, *_: object) -> dict[str, float]:
-        raise NotImplementedError("use SavingsCounter")
-
-
 def summarise(totals: Mapping[str, float]) -> dict[str, Any]:
     def before_and_after(name: str, after: str) -> dict[str, float]:
         sent, left = totals.get(f"{name}/sent", 0), totals.get(f"{name}/{after}", 0)
