@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from raypruner.support.storage import home
+from raypruner.support.storage import HOME_VARIABLE, USER_FOLDER_VARIABLE, home, make_private, user_folder
 
 USER_HOME = "RAYPRUNER_USER_HOME"
 RAY_COMMAND = [sys.executable, "-m", "ray.scripts.scripts"]
@@ -45,7 +45,7 @@ def _token() -> dict[str, str]:
 def local_cluster_environment() -> dict[str, str]:
     """The variables to add for Ray's processes."""
     # Ray asks cloud metadata addresses where it runs, unless this file is in its home.
-    private_home = home() / "ray-home"
+    private_home = make_private(home()) / "ray-home"
     private_home.mkdir(parents=True, exist_ok=True)
     (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
     user = Path.home()
@@ -63,7 +63,8 @@ def local_cluster_environment() -> dict[str, str]:
         **{name: os.environ.get(name, str(path)) for name, path in inherited.items()},
         "HOME": str(private_home),
         USER_HOME: str(user),
-        "RAYPRUNER_HOME": str(home()),
+        HOME_VARIABLE: str(home()),
+        USER_FOLDER_VARIABLE: str(user_folder()),
         **_token(),
         # The shebang of jobs/train.py must find this Python.
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),

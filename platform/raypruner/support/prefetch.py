@@ -1,16 +1,22 @@
-"""Overlapping host work with compute."""
+"""Ways to apply a function to many items, in their order."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# `in_process`, or the one that `cluster.fan_out.ray_fan_out` gives.
+FanOut = Callable[[Callable[[Any], Iterator[Any]], Sequence[Any]], Iterator[Any]]
+
+
+def in_process(work: Callable[[Item], Iterator[Result]], items: Sequence[Item]) -> Iterator[Result]:
+    return (result for item in items for result in work(item))
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int) -> Iterator[Result]:
-    """`map` in order, on threads that stay at most `ahead` items in front of the consumer."""
+    """Map in order, on threads that stay at most `ahead` items in front of the consumer."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:

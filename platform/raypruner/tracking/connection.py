@@ -6,7 +6,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from raypruner.support.storage import home
+from raypruner.support.storage import home, make_private
 from raypruner.tracking.settings import TrackingSettings
 
 
@@ -40,8 +40,7 @@ def connect(uri: str | None) -> Any:
         os.environ["MLFLOW_TRACKING_URI"] = exported
     if chosen != default_uri():
         return mlflow.MlflowClient(chosen, chosen)
-    home().mkdir(parents=True, exist_ok=True)
-    with FileLock(home() / "mlflow.lock"):  # two first jobs would both create the tables
+    with FileLock(make_private(home()) / "mlflow.lock"):  # two first jobs would both create the tables
         return mlflow.MlflowClient(chosen, chosen)
 
 

@@ -17,8 +17,7 @@ from raypruner.features.store import FeatureStore
 from raypruner.heads.cues.table import cue_table
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, redact, summary
-from raypruner.support.s3 import ENDPOINT_VARIABLE
-from raypruner.support.storage import Location, home, locate, remove_folder
+from raypruner.support.storage import ENDPOINT_VARIABLE, Location, home, locate, make_private, remove_folder
 from raypruner.tracking.record import flat_parameters
 from raypruner.training.batches import NO_FOLD, Sample
 from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, read_corpus
@@ -50,7 +49,7 @@ def prepare(settings: AnySettings) -> tuple[AnySettings, Corpus, Location]:
     if settings.data is None:
         say("no data=PATH given: using the bundled sample, which shows the mechanics and not the quality")
     say(f"data: {use}; backbone {settings.backbone.model}")
-    storage = locate(settings.storage) if settings.storage else home()
+    storage = locate(settings.storage) if settings.storage else make_private(home())
     return settings, corpus, storage.resolve() if isinstance(storage, Path) else storage
 
 
