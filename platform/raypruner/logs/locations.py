@@ -6,8 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from raypruner.support.errors import UserError, summary
-from raypruner.support.s3 import S3Path
-from raypruner.support.storage import Location, locate
+from raypruner.support.storage import Location, S3Path, locate
 
 _WILDCARD = re.compile(r"[*?[]")
 _DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj", ".gz", ".zst", ".parquet")

@@ -3,15 +3,15 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from raypruner.cluster.fan_out import RayUse, fan_out, uses_ray
 from raypruner.logs.entries import Recorded, RunsOfRecords
 from raypruner.logs.report import Report
 from raypruner.logs.run import Run
 from raypruner.logs.source import Source, SourceReader, find_sources
+from raypruner.support.prefetch import FanOut, in_process
 
 
 def read_runs(paths: Sequence[str]) -> Iterator[Run]:
-    """The runs that hold a tool output. Says what was read, and raises if that is nothing."""
+    """Yield the runs that hold a tool output. Then print what was read, or raise if that is nothing."""
     report, of_records = Report(), RunsOfRecords()
     for source in find_sources(paths):
         reader = SourceReader(source)
@@ -25,10 +25,10 @@ def read_runs(paths: Sequence[str]) -> Iterator[Run]:
     yield from of_records.runs()
 
 
-def step_lines(paths: Sequence[str], ray: RayUse = "auto") -> Iterator[str]:
-    """A corpus record without labels for every tool output, as JSON. Says what was read."""
+def step_lines(paths: Sequence[str], fan_out: FanOut = in_process) -> Iterator[str]:
+    """Yield a JSON record without labels for every tool output, and then print what was read."""
     report, sources = Report(), find_sources(paths)
-    for result in fan_out(_step_lines, sources, uses_ray(sources, ray)):
+    for result in fan_out(_step_lines, sources):
         if isinstance(result, Report):
             report += result
         else:
