@@ -11,7 +11,7 @@ from benchmarks.replay import Replay
 from benchmarks.timing import report
 from benchmarks.workloads import read_jsonl
 from raypruner.backbone.engine import load_engine
-from raypruner.generation.engine import Engine
+from raypruner.generation.host import ChatEngine
 from raypruner.pruning.pruner import Pruner
 from raypruner.tracking.registry import load_head
 
@@ -32,7 +32,7 @@ def timed(owner, name, spent):
 def measure(saved, messages, turns):
     """Two agents take turns, one with pruning and one without. Each has its own cache, and both write the log."""
     pruner, spent, totals = Pruner(saved.scorer(load_engine(saved.backbone, cache_mb=4096))), Counter(), Counter()
-    engine = Engine(saved, pruner.scorer, pruner.scorer.engine)
+    engine = ChatEngine(saved, pruner.scorer, pruner.scorer.engine)
     whole, pruning = Replay(engine, messages, caller="whole"), Replay(engine, messages, pruner, "pruning")
     Replay(engine, [{"role": role, "content": "Hello."} for role in ("user", "assistant")], caller="warm-up").play(1)
     timed(engine.language_model, "prefill", spent)

@@ -13,7 +13,7 @@ from raypruner.backbone.identity import pin
 from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.backbone.torch_engine.loading import load_model
 from raypruner.backbone.torch_engine.prefill import Backbone
-from raypruner.generation.engine import Engine
+from raypruner.generation.host import ChatEngine
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import completion
 from raypruner.heads.saved_head import SavedHead
@@ -51,7 +51,7 @@ def scorer_for(saved):
 
 def engine_for(saved):
     scorer = scorer_for(saved)
-    return Engine(saved, scorer, scorer.engine), scorer
+    return ChatEngine(saved, scorer, scorer.engine), scorer
 
 
 def ask(engine, messages, outputs=None, caller="", **fields):

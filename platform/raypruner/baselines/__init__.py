@@ -1,6 +1,6 @@
 """Other pruners, behind the same interface as a head."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Literal
 
 from raypruner.baselines.settings import BaselineSettings
@@ -9,8 +9,16 @@ from raypruner.heads.scorer import Scorer
 BaselineName = Literal[
     "none", "truncation", "llmlingua2", "selective_context", "rag", "self_prune", "longcodezip", "swe_pruner"
 ]
+# A baseline that is not listed here is the class `Baseline` in a module of its own name.
+_CLASSES = {
+    "none": "simple:NoPruning",
+    "truncation": "simple:Truncator",
+    "selective_context": "pretrained:SelectiveContextScorer",
+    "longcodezip": "pretrained:LongCodeZipScorer",
+    "rag": "pretrained:Reranker",
+}
 NEEDS_FOCUS = ("rag", "self_prune", "longcodezip", "swe_pruner")
 
 
 def load_baseline(name: BaselineName, settings: BaselineSettings) -> Scorer:
-    return import_module(f"{__name__}.{name}").Baseline(getattr(settings, name, None))
+    return resolve_name(f"{__name__}." + _CLASSES.get(name, f"{name}:Baseline"))(getattr(settings, name, None))

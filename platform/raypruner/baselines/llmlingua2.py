@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-import transformers
 
 from raypruner.backbone.engine import ShouldStop, raise_if
 from raypruner.backbone.torch_engine.hardware import default_device
+from raypruner.backbone.torch_engine.loading import quiet_transformers
 from raypruner.baselines.base import LineScorer
 from raypruner.baselines.settings import LlmLingua2
 from raypruner.heads.scorer import Reading
@@ -25,8 +25,7 @@ class Baseline(LineScorer):
             from llmlingua import PromptCompressor
         except ImportError:
             raise UserError("llmlingua2 needs its package: install raypruner[baselines]") from None
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
+        quiet_transformers()
         self.budget, device = settings.rate, default_device().type
         try:  # its own default runs the model's code
             self._compressor = PromptCompressor(

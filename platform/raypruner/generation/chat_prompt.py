@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raypruner.backbone.template import ChatTemplate
-from raypruner.backbone.tokens import TextTokenizer
+from raypruner.backbone.tokens import ChatTemplate, TextTokenizer
 from raypruner.generation.dialect import Dialect
 from raypruner.generation.request import ChatRequest
 from raypruner.generation.wire import Refusal
@@ -26,7 +25,7 @@ class Span:
 class ChatPrompt:
     tokens: np.ndarray
     spans: dict[int, Span]
-    """By message. An output that the template does not show as it is, but for space at its ends, has none."""
+    """The spans by message. An output has none if the template changes more of it than the space at its ends."""
     marks: list[int]
     """Where the next request may part from this one: at each output, and at the model's turn."""
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from raypruner.backbone.template import ChatTemplate
+from raypruner.backbone.tokens import ChatTemplate
 from raypruner.generation.wire import Json
 from raypruner.logs.step import Call, Message
 from raypruner.support.errors import UserError
@@ -41,7 +41,7 @@ class Dialect:
         self._tokenizer = tokenizer
         task = [Message("user", "task")]
         self.opening = template.render_chat(task, open_turn=True).removeprefix(template.render_chat(task))
-        """What the template writes for the model to go on from."""
+        """Return what the template writes for the model to go on from."""
         anchor = {"start_anchor": self.opening.partition("<think>")[0] or tokenizer.eos_token}
         own = [tokenizer.response_template] if tokenizer.response_template else []
         self._prose: Json = own[0] if own else {**anchor, "fields": _PROSE}
@@ -63,12 +63,12 @@ class Dialect:
         return self._with_calls is not None
 
     def call_opening(self, name: str) -> str:
-        """In place of `opening`, it leaves the model no way but to call that tool, or any if the name is empty."""
+        """Return an opening that forces a call of that tool, or of any tool if the name is empty."""
         before, _, after = self._probe_turn.partition(_PROBE.name)
         return before + name + re.split(r"[\w <]", after)[0] if name else before
 
     def parser(self, prompt_end: Sequence[int], tools: list[Json]) -> Any:
-        """transformers' streaming parser, which takes token ids: a control token that is spelled out stays text."""
+        """Make transformers' streaming parser. It takes token ids, so a spelled-out control token stays text."""
         response_template = self._with_calls if tools else self._prose
         return self._tokenizer.get_response_parser(response_template, prefix=prompt_end, tools=tools, token_ids=True)
 

@@ -30,7 +30,7 @@ class Reply:
         self.tokens: list[int] = []
 
     def add(self, token: int) -> bool:
-        """Whether that was the last one."""
+        """Take a token, and return whether it ends the reply."""
         self.tokens.append(token)
         if token in self._end_tokens:
             self._ended = True
@@ -39,7 +39,7 @@ class Reply:
         return self._stopped or self._ended
 
     def finish(self) -> str:
-        """Emits what is left, and returns the finish reason."""
+        """Emit what is left, and return the finish reason."""
         if not self._stopped:
             # Half a command may parse, and must not be run.
             self._take(lambda: self._parser.finalize()[1], calls_count=self._ended)
@@ -86,7 +86,7 @@ class Reply:
         self._stopped = not self._request.parallel_tool_calls
 
     def _write(self, text: str) -> None:
-        """Holds back what could still become a stop string."""
+        """Hold back what could still become a stop string."""
         self._held, self._in_text = self._held + text, self._in_text or bool(text)
         if found := [at for stop in self._request.stop if (at := self._held.find(stop)) >= 0]:
             self._held, self._stopped = self._held[: min(found)], True

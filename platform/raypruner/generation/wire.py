@@ -27,7 +27,7 @@ class Refusal(UserError):
 
 
 class Chunks:
-    """Those of one completion."""
+    """The streamed chunks of one completion."""
 
     def __init__(self, model: str) -> None:
         identity = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}

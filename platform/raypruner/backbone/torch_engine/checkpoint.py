@@ -1,6 +1,7 @@
-"""Reading a checkpoint one weight at a time, and only the experts that are asked for."""
+"""Reading a checkpoint one weight at a time: only the experts that are asked for, and FP8 as ordinary numbers."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, dot_natural_key, rename_source_key
 
 from raypruner.backbone.config import BackboneConfig
-from raypruner.backbone.torch_engine.fp8 import SCALE_SUFFIX, dequantize
 from raypruner.support.errors import UserError
 
 # How transformers builds a stack of experts from a checkpoint that holds each on its own.
 _STACKING = (["MergeModulelist"], ["MergeModulelist", "Concatenate"])
+SCALE_SUFFIX = "_scale_inv"
 
 
 class Checkpoint:
@@ -42,7 +43,7 @@ class Checkpoint:
             self._sources[name][pattern].append(key)
 
     def read(self, name: str, like: Tensor, experts: slice = slice(None)) -> Tensor:
-        """The model's weight `name`, in the type of `like`, cut along its first axis to `experts`."""
+        """Read the model's weight `name`, in the type of `like`, cut along its first axis to `experts`."""
         sources = self._sources.get(name)
         if not sources:
             raise UserError(f"backbone.model: {self._name} lacks the weight {name}")
@@ -72,3 +73,34 @@ class Checkpoint:
         # Opened each time: an open file keeps every page that was read mapped into this process.
         with safe_open(self._files[key], "pt") as file:
             return file.get_tensor(key)[rows].to(self._device)
+
+
+def is_fp8(config: Any) -> bool:
+    return (getattr(config, "quantization_config", None) or {}).get("quant_method") == "fp8"
+
+
+def dequantize(key: str, read: Callable[[str], Tensor], config: Any) -> Tensor:
+    """Multiply the checkpoint's tensor `key` by the scale of each block."""
+    weight, scales = read(key), read(key + SCALE_SUFFIX).float()
+    rows, columns = config.quantization_config.get("weight_block_size") or weight.shape
+    row_blocks = torch.arange(len(weight), device=weight.device) // rows
+    attention, _, projection = key.removesuffix(".weight").rpartition(".")
+    if config.model_type == "mimo_v2_flash" and projection in ("k_proj", "v_proj"):
+        key_scales, value_scales = (read(f"{attention}.{name}_proj.weight{SCALE_SUFFIX}").float() for name in "kv")
+        key_width, value_width = config.head_dim, config.v_head_dim
+        heads = len(weight) // (key_width if projection == "k_proj" else value_width)
+        if len(key_scales) != -(-heads * key_width // rows):
+            # MiMo's full-attention layers were quantized with each head's keys and values as one matrix.
+            # A block runs across the seam, so its scale, stored with the keys, also covers the first values.
+            joined = torch.cat([key_scales.unflatten(0, (heads, -1)), value_scales.unflatten(0, (heads, -1))], dim=1)
+            blocks = torch.arange(key_width + value_width, device=weight.device) // rows
+            own = blocks[:key_width] if projection == "k_proj" else blocks[key_width:]
+            _require_grid(key, joined.shape[1], int(blocks[-1]) + 1)
+            scales, row_blocks = joined[:, own].flatten(0, 1), torch.arange(len(weight), device=weight.device)
+    _require_grid(key, tuple(scales.shape), (int(row_blocks[-1]) + 1, -(-weight.shape[1] // columns)))
+    return weight.float() * scales[row_blocks].repeat_interleave(columns, dim=1)[:, : weight.shape[1]]
+
+
+def _require_grid(key: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise UserError(f"backbone.model: the FP8 scales of {key} are {found} blocks, not {expected}")

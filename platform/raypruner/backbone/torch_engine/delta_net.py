@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import silu, softplus
 from transformers.models.qwen3_next import modeling_qwen3_next
 
-from raypruner.backbone.torch_engine.fusion import fused
+from raypruner.backbone.torch_engine.hardware import fused
 from raypruner.backbone.torch_engine.packing import Packing, Wave
 from raypruner.backbone.tree import Segment
 
@@ -20,7 +20,7 @@ _CHUNK = 64
 
 
 def packed_delta_net(layer: Any, hidden_states: Tensor, *, packing: Packing | None = None, **others: Any) -> Tensor:
-    """Replaces `Qwen3NextGatedDeltaNet.forward`, on the same weights."""
+    """Stand in for `Qwen3NextGatedDeltaNet.forward`, on the same weights."""
     if packing is None:
         return type(layer).forward(layer, hidden_states, **others)
     hidden = hidden_states[0]
@@ -48,7 +48,7 @@ def packed_delta_net(layer: Any, hidden_states: Tensor, *, packing: Packing | No
 
 
 def _convolution_rows(packing: Packing, kernel: int) -> tuple[Tensor, Tensor]:
-    """The rows that each token convolves, and those to carry on.
+    """Find the rows that each token convolves, and those to carry on.
 
     They index a table of one zero row, the last `kernel - 1` inputs up to the end of each past
     segment, and this pass's inputs.
@@ -72,7 +72,7 @@ def _convolution_rows(packing: Packing, kernel: int) -> tuple[Tensor, Tensor]:
 def _convolve(
     projected: Tensor, taps: Tensor, weight: Tensor, key_width: int, value_width: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Queries and keys of unit length, and values. `projected` holds (q, k, v, gate) for each key head."""
+    """Return queries and keys of unit length, and values. `projected` holds (q, k, v, gate) for each key head."""
     heads = projected.shape[1]
     widths = [key_width, key_width, projected.shape[2] // 2 - key_width]
     weights = weight[:, 0].float().split([heads * width for width in widths])

@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import grouped_mm, silu
 
-from raypruner.backbone.torch_engine.fusion import fused
+from raypruner.backbone.torch_engine.hardware import fused
 
 
 def is_swiglu_experts(module: Any) -> bool:
@@ -19,13 +19,13 @@ def is_swiglu_experts(module: Any) -> bool:
 
 
 def grouped_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
-    """Replaces the experts' `forward`. `chosen` and `weights` are [tokens, experts per token]."""
+    """Stand in for the experts' `forward`. `chosen` and `weights` are [tokens, experts per token]."""
     routed, ends, places = _by_expert(hidden, chosen, len(module.gate_up_proj))
     return _combine(_run(module, routed, ends), places, weights)
 
 
 def parallel_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
-    """The same where each rank holds an equal share of the experts: tokens travel, and weights stay."""
+    """Run the experts where each rank holds an equal share of the experts: tokens travel, and weights stay."""
     ranks, own = dist.get_world_size(), len(module.gate_up_proj)
     routed, ends, places = _by_expert(hidden, chosen, ranks * own)
     sent = ends.diff(prepend=ends.new_zeros(1)).long()
@@ -41,7 +41,7 @@ def parallel_experts(module: Any, hidden: Tensor, chosen: Tensor, weights: Tenso
 
 
 def _by_expert(hidden: Tensor, chosen: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A row for each choice, sorted by expert; where each expert's rows end; and the row of each choice."""
+    """Return a row for each choice, sorted by expert; where each expert's rows end; and the row of each choice."""
     experts, order = chosen.flatten().to(torch.int16).sort()  # a narrow key sorts in fewer radix passes
     every_expert = torch.arange(count, device=hidden.device, dtype=experts.dtype)
     ends = torch.searchsorted(experts, every_expert, right=True, out_int32=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raypruner.backbone.torch_engine import attention
 from raypruner.backbone.torch_engine.experts import grouped_experts, is_swiglu_experts
-from raypruner.backbone.torch_engine.fusion import fused
+from raypruner.backbone.torch_engine.hardware import fused
 
 # A test compares each of these with its stock forward pass. An untested family may mix tokens
 # in a way that packing does not know of, which would go wrong silently.

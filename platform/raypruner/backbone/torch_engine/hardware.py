@@ -1,15 +1,20 @@
-"""Which device and number format to compute in."""
+"""Which device and number format to compute in, and fusing kernels on a GPU."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig, Precision
 
 # On a CPU, torch would keep a kernel of some MB for each shape, and nearly every pass has a new shape.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def default_device() -> torch.device:
@@ -39,3 +44,24 @@ def settle_precision(backbone: BackboneConfig, on_gpu: bool) -> BackboneConfig:
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to the device without making the host wait for queued kernels."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def fused(function: Function) -> Function:
+    """Compile the function when its tensors are on a GPU. The CPU runs the same code as written."""
+
+    @cache
+    def compiled() -> Callable[..., Any]:
+        return torch.compile(function, dynamic=False)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+        if not tensors[0].is_cuda:
+            return function(*arguments)
+        # Only the token count varies. Fixed widths give faster kernels, and one compilation serves every pass.
+        for tensor in tensors:
+            if not isinstance(tensor, torch.nn.Parameter):
+                torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        return compiled()(*arguments)
+
+    return cast(Function, call)

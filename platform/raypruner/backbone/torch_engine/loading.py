@@ -12,7 +12,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from raypruner.backbone.config import BackboneConfig
-from raypruner.backbone.torch_engine.fp8 import is_fp8
+from raypruner.backbone.torch_engine.checkpoint import Checkpoint, is_fp8
 from raypruner.backbone.torch_engine.hardware import compute_dtype
 from raypruner.support.errors import UserError, summary
 
@@ -37,9 +37,7 @@ def load_language_model(backbone: BackboneConfig, loaded: Any) -> Any:
 def _load(backbone: BackboneConfig, kind: Any, dtype: torch.dtype, device: torch.device) -> Any:
     with loading(backbone):
         config, cut_short = _config(backbone)
-        if is_fp8(config):  # transformers' own reading of MiMo's scales is wrong: see fp8.py
-            from raypruner.backbone.torch_engine.checkpoint import Checkpoint
-
+        if is_fp8(config):  # transformers' own reading of MiMo's scales is wrong: see `dequantize`
             model = empty_model(backbone, dtype, kind)
             checkpoint, tied = Checkpoint(backbone, model, device), model.all_tied_weights_keys
             weights = {
@@ -74,12 +72,16 @@ def empty_model(backbone: BackboneConfig, dtype: torch.dtype, kind: Any = AutoMo
     return _frozen(model, cut_short)
 
 
+def quiet_transformers() -> None:
+    """Its report would list the LM head and the later layers, which are left out on purpose."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+
+
 @contextmanager
 def loading(backbone: BackboneConfig) -> Iterator[None]:
     """Turn a library's failure to read the backbone into one line."""
-    # Its report would list the LM head and the later layers, which are left out on purpose.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    quiet_transformers()
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:

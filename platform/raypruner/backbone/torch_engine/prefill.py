@@ -17,8 +17,7 @@ from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.backbone.torch_engine.live_cache import can_continue
 from raypruner.backbone.torch_engine.loading import load_model
 from raypruner.backbone.torch_engine.packing import Packing
-from raypruner.backbone.torch_engine.prefix_cache import PrefixCache
-from raypruner.backbone.torch_engine.prefix_tree import PrefixTree
+from raypruner.backbone.torch_engine.prefix_cache import PrefixCache, PrefixTree
 from raypruner.backbone.tree import plan_passes
 
 FEATURE_DTYPE = torch.bfloat16

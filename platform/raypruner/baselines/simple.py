@@ -1,4 +1,4 @@
-"""Head-and-tail truncation, at whole lines."""
+"""The baselines that need no model."""
 
 import numpy as np
 
@@ -9,7 +9,17 @@ from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
 
 
-class Baseline(LineScorer):
+class NoPruning(LineScorer):
+    def __init__(self, _: None) -> None:
+        self.threshold = 0.0
+
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
+        return np.ones(len(lines))
+
+
+class Truncator(LineScorer):
+    """Head-and-tail truncation, at whole lines."""
+
     def __init__(self, settings: Truncation) -> None:
         self._head, self._tail = settings.head_chars + 0.5, settings.tail_chars + 0.5
 
