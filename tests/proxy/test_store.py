@@ -19,6 +19,7 @@ from raypruner.proxy.store import StoreFull, StoreSettings, base, open_store, sq
 from raypruner.proxy.store import redis as redis_store
 from raypruner.support.errors import UserError
 from raypruner.support.processes import free_port, listens
+from raypruner.support.storage import USER_FOLDER_VARIABLE
 from services import started, wait_for
 from upstream import ScriptedUpstream, outputs_of
 
@@ -125,6 +126,18 @@ def test_only_the_owner_can_read_the_file(tmp_path):
     files[0].chmod(0o644)
     open_store(store.settings)
     assert files[0].stat().st_mode & 0o777 == 0o600
+
+
+def test_the_default_store_is_the_users_wherever_the_server_starts(tmp_path, monkeypatch):
+    for name in ("RAYPRUNER_HOME", "RAYPRUNER_STORE", USER_FOLDER_VARIABLE):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for name, first in (("one", None), ("two", b"one")):
+        (project := tmp_path / name).mkdir()
+        monkeypatch.chdir(project)
+        assert open_store(StoreSettings()).add("key", name.encode()) == first
+        assert not list(project.iterdir())
 
 
 def test_what_is_no_store_is_refused_and_left_alone(tmp_path):

@@ -10,14 +10,14 @@ from pydantic import Field
 
 from raypruner.support.errors import UserError, redact
 from raypruner.support.settings import Settings
-from raypruner.support.storage import home
+from raypruner.support.storage import user_folder
 
 FORMAT_VERSION = 1
 _EVICTED_AT_ONCE = 16
 
 
 def _default_url() -> str:
-    return os.environ.get("RAYPRUNER_STORE") or str(home() / "serving" / "store.db")
+    return os.environ.get("RAYPRUNER_STORE") or str(user_folder() / "store.db")
 
 
 class StoreSettings(Settings):

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from raypruner.proxy.store.base import FORMAT_VERSION, Store, StoreError, StoreSettings
 from raypruner.support.errors import UserError, summary
+from raypruner.support.storage import make_private, user_folder
 
 _APPLICATION_ID = int.from_bytes(b"rprn")
 _SCHEMA = f"""
@@ -34,7 +35,8 @@ class SqliteStore(Store):
         # A use is written down only if the last one is this old, or every request would rewrite its whole run.
         self._touch_after_s = min(60, 360 * settings.live_hours, 8640 * settings.max_days)
         try:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            if path.parent == user_folder() or not path.parent.exists():
+                make_private(path.parent)
             path.touch(0o600)
             self._db = sqlite3.connect(path, timeout=2, isolation_level=None, check_same_thread=False)
             with FileLock(f"{path}.lock"):  # replicas start together
