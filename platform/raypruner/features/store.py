@@ -18,8 +18,7 @@ from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.prompts import Prompt
 from raypruner.support.errors import UserError, summary
 from raypruner.support.prefetch import map_ahead
-from raypruner.support.s3 import PARALLEL_REQUESTS
-from raypruner.support.storage import Location, replacing, write_bytes
+from raypruner.support.storage import PARALLEL_REQUESTS, Location, replacing, write_bytes
 
 FORMAT_VERSION = 1
 _LARGEST_HEADER = 4096

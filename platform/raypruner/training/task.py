@@ -40,6 +40,9 @@ class TrainingTask:
             digest.update(sample.cues[0].tobytes() + b"%d" % sample.fold if sample.cues else b"")
         return self.checkpoint_folder / f"{digest.hexdigest()[:32]}.pt"
 
+    def trainer(self, device: torch.device) -> Trainer:
+        return Trainer(self.store, self.train, self.head, self.config, device)
+
     def resume(self, device: torch.device) -> Trainer:
         """A trainer at the last checkpoint, if there is one."""
         trainer = Trainer(self.store, self.train, self.head, self.config, device)
