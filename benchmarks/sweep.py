@@ -19,7 +19,7 @@ from benchmarks.timing import report
 from raypruner.backbone.prompts import PromptBuilder
 from raypruner.backbone.torch_engine.hardware import settle_precision
 from raypruner.features.store import FeatureStore, feature_key
-from raypruner.labelling.inputs import labelled_steps
+from raypruner.labelling.job import labelled_steps
 from raypruner.support.settings import load_settings
 from raypruner.support.storage import home
 from raypruner.training.batches import Sample

@@ -17,11 +17,11 @@ from examples import write_jsonl
 from gateways import serving
 from raypruner.bench import oolong
 from raypruner.bench.job import run_bench
-from raypruner.bench.sandbox_settings import SandboxSettings
-from raypruner.bench.settings import BenchSettings
+from raypruner.bench.settings import BenchSettings, SandboxSettings
 from raypruner.bench.table import paired_change
 from raypruner.bench.tasks import Task, load_tasks
 from raypruner.cluster.session import ray_session
+from raypruner.commands.bench import episodes_on_ray
 from raypruner.heads.saved_head import SavedHead, task_digest
 from raypruner.logs.reading import read_runs
 from raypruner.support.errors import UserError
@@ -145,7 +145,13 @@ class TestWholeRuns:
     def bench(self, options, files):
         def bench(benchmark, *more, heads=(), baselines=()):
             overrides = [*options, "llm.key_variable=MODEL_KEY", f"data={files[benchmark]}", *more]
-            return run_bench(benchmark, load_settings(BenchSettings, None, overrides), list(map(str, heads)), baselines)
+            return run_bench(
+                benchmark,
+                load_settings(BenchSettings, None, overrides),
+                list(map(str, heads)),
+                baselines,
+                episodes_on_ray,
+            )
 
         return bench
 

@@ -1,5 +1,6 @@
 """Jobs and endpoints on DeepSpeed groups, with their processes killed on the way."""
 
+import contextlib
 import signal
 
 import httpx
@@ -56,7 +57,12 @@ def wait_for_more_features(folder, than):
 
 
 def wait_for_a_checkpoint(folder):
-    return wait_for(lambda: [torch.load(path)["history"] for path in folder.glob("checkpoints/*.pt")])[0]
+    def history():
+        with contextlib.suppress(OSError, RuntimeError, EOFError):  # Ray is just writing or deleting it
+            return [torch.load(path)["history"] for path in sorted(folder.glob("checkpoints/**/state.pt"))[:1]]
+
+    wait_for(lambda: any(found[0][1:] for found in [history()] if found))  # so the first epoch has been reported
+    return wait_for(history)[0][:1]
 
 
 def check_result(printed, folder, backbone, features_before, epochs_before):
@@ -73,16 +79,16 @@ def check_result(printed, folder, backbone, features_before, epochs_before):
     return head, result["metrics"], model
 
 
-def check_endpoint(head, kill_a_rank):
+def check_endpoint(cluster, head, kill_a_rank):
     port, pruner = free_port(), Pruner.load(SavedHead.load(head))
     with started("raypruner", "serve", "--head", head, "--port", port, "sharding.ranks=2") as server:
         wait_until_healthy(server, f"http://127.0.0.1:{port}")
-        assert len(actors(server, "BackboneRank")) == 2
+        assert len(actors(cluster, "BackboneRank")) == 2
         for request in (VALIDATION[2], record(listing(90))):
             answer = httpx.post(f"http://127.0.0.1:{port}/prune", json=request, timeout=120).json()
             assert answer["line_scores"] == pytest.approx(pruner.score([Step.from_dict(request)])[0], abs=1e-4)
             if kill_a_rank:
-                actors(server, "BackboneRank")[0].kill()
+                actors(cluster, "BackboneRank")[0].kill()
         server.send_signal(signal.SIGINT)
         server.wait(60)
 
@@ -101,7 +107,7 @@ def test_a_sharded_job_survives_a_rank_its_actor_and_a_train_worker(cluster, sav
         driver.wait(300)
     head, metrics, model = check_result((tmp_path / "log").read_text(), tmp_path, backbone, features, epochs)
     assert 0.49 < metrics["prefill_rank_weight_bytes"] / sum(weight.nbytes for weight in model.parameters()) < 0.6
-    check_endpoint(head, kill_a_rank=True)
+    check_endpoint(cluster, head, kill_a_rank=True)
 
 
 def test_a_resubmit_resumes_after_the_driver_is_killed(cluster, backbone, tmp_path):
@@ -119,7 +125,7 @@ def test_a_resubmit_resumes_after_the_driver_is_killed(cluster, backbone, tmp_pa
         driver.wait(300)
     _, metrics, _ = check_result((tmp_path / "log").read_text(), tmp_path, backbone, features, epochs)
     assert metrics["prefill_computed_steps"] == 0
-    assert not list(tmp_path.glob("checkpoints/*.pt"))
+    assert not list(tmp_path.glob("checkpoints/**/*.pt"))
 
 
 def test_two_groups_and_a_plain_job_fill_one_store_at_once(cluster, save_backbone, tmp_path):
@@ -139,4 +145,4 @@ def test_two_groups_and_a_plain_job_fill_one_store_at_once(cluster, save_backbon
     assert_stored_features_match(FeatureStore(tmp_path / "features"), backbone, map(Step.from_dict, TRAIN))
     losses = [[metrics["train_loss"] for metrics in run_record(head)["epochs"]] for head in heads]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
-    check_endpoint(heads[0], kill_a_rank=False)
+    check_endpoint(cluster, heads[0], kill_a_rank=False)

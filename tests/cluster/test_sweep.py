@@ -38,6 +38,7 @@ def test_a_shipped_space_gives_the_same_variants_each_time(path):
         ("sweep.space.train.loss=[hinge]", r"train\.loss"),
         ("sweep.space.train.rate=[1]", r"train\.rate: unknown key"),
         ("sweep.space.data=[a]", "data cannot be swept"),
+        ("sweep.searcher=guess", r"sweep\.searcher"),
         ("sweep.seeds=999", "over the limit"),
     ],
 )
@@ -91,3 +92,22 @@ def test_a_sweep_outlives_a_failing_trial_and_an_interruption(cluster, backbone,
     seed = f"train.seed={winner.data.params['train.seed']}"
     alone = load_head(str(trained_head(run("raypruner", "train", "--config=small", *shared, seed))))
     torch.testing.assert_close(load_head("models:/raypruner@best").weights, alone.weights, atol=2e-2, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_searcher_picks_the_points_and_a_resumed_sweep_keeps_them(cluster, backbone, tmp_path):
+    options = [
+        *["--config=small", f"data={write_jsonl(tmp_path / 'steps.jsonl', corpus())}", "train.epochs=1"],
+        *[f"backbone.model={backbone.model}", "mlflow.experiment=searched", "sweep.searcher=optuna"],
+        *["sweep.space.train.learning_rate.low=1e-4", "sweep.space.train.learning_rate.high=1e-2"],
+        *["sweep.space.train.loss=[bce, focal]", "sweep.parallel=1"],
+    ]
+    run("raypruner", "sweep", *options, "sweep.samples=2")
+    printed = run("raypruner", "sweep", *options, "sweep.samples=3", "sweep.seeds=2")
+    assert "3 variants x 2 seeds, 2 done before" in printed
+    client = connect(None)
+    runs = client.search_runs([client.get_experiment_by_name("searched").experiment_id])
+    trials = [one.data.params for one in runs if "variant" in one.data.tags and one.info.status == "FINISHED"]
+    rates = {float(one["train.learning_rate"]) for one in trials}
+    assert (len(runs), len(trials), len(rates)) == (7, 6, 3)
+    assert all(1e-4 <= rate <= 1e-2 for rate in rates)

@@ -14,14 +14,13 @@ from hypothesis import strategies as st
 import log_examples as logs
 from examples import AWKWARD_OUTPUTS, corpus, step, write_jsonl
 from raypruner.cli import main
-from raypruner.cluster.session import ray_session
+from raypruner.cluster.fan_out import ray_fan_out
 from raypruner.commands.label_logs import label_logs
 from raypruner.features.shards import read_shard
 from raypruner.heads.metrics import line_metrics
-from raypruner.labelling.candidates import Candidate
 from raypruner.labelling.hindsight import hindsight_labels
 from raypruner.labelling.job import labelled_records
-from raypruner.labelling.selection import select
+from raypruner.labelling.selection import Candidate, select
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.reading import step_lines
 from raypruner.logs.source import find_sources
@@ -189,13 +188,10 @@ def test_labels_are_never_replaced_or_dropped_unasked(tmp_path):
 @pytest.mark.slow
 def test_ray_data_gives_the_same_steps_and_labels(tmp_path, monkeypatch, capsys):
     (logs.write_logs(tmp_path / "logs") / "notes.txt").write_text("hello")
-    with ray_session():
-        monkeypatch.chdir(tmp_path)
-        assert list(step_lines(["logs"], "always")) == list(step_lines(["logs"], "never"))
-        sources = find_sources(["logs"])
-        on_ray, here = (
-            list(labelled_records(sources, LabelSettings(max_steps=9, ray=ray))) for ray in ("always", "never")
-        )
+    with ray_fan_out("always") as fan_out:
+        assert list(step_lines(["logs"], fan_out)) == list(step_lines(["logs"]))
+        sources, settings = find_sources(["logs"]), LabelSettings(max_steps=9)
+        on_ray, here = list(labelled_records(sources, settings, fan_out)), list(labelled_records(sources, settings))
     assert on_ray == here and len(here) == 9
     said = capsys.readouterr().err
     assert said.count("on Ray Data") == 3 and said.count("skipped logs/notes.txt") == 4

@@ -46,7 +46,7 @@ def test_bad_s3_input_is_named(bucket):
     for location, message in [
         (bucket / "bad.jsonl", "bad.jsonl:2: not one JSON"),
         (bucket / "absent.jsonl", "absent.jsonl: no such file"),
-        ("s3://no-such-bucket/steps", "no-such-bucket.*NO_SUCH_BUCKET"),
+        ("s3://no-such-bucket/steps", "no-such-bucket/steps: no such file"),
     ]:
         with pytest.raises(UserError, match=message):
             fingerprint(location)

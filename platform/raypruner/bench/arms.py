@@ -22,11 +22,11 @@ class Arm:
     head: SavedHead | None = field(default=None, repr=False)
     baseline: str | None = None
     url: str | None = None
-    """Of a running `raypruner serve`."""
+    """The address of a running `raypruner serve`."""
 
 
 def load_arms(settings: BenchSettings, heads: Sequence[str | None], baselines: Sequence[str]) -> list[Arm]:
-    """The first is the one without pruning."""
+    """The first arm is the one without pruning."""
     check_baselines(baselines)
     return [Arm(NO_PRUNING, NO_PRUNING), *_pruning_arms(settings, heads, baselines)]
 

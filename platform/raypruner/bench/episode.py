@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from raypruner.bench.sandbox_settings import SandboxSettings
+from raypruner.bench.settings import SandboxSettings
 from raypruner.bench.tasks import Benchmark, Task
 from raypruner.pruning.prices import CacheSettings
 from raypruner.support.storage import home
@@ -24,13 +24,13 @@ class Result(BaseModel):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
-    """Of the prompt tokens, those that an automatic prefix cache would have held."""
+    """The prompt tokens that an automatic prefix cache would have held."""
     calls: int = 0
     rereads: int = 0
     model_seconds: float = 0
     pruning_seconds: float = 0
     outputs: dict[str, int] = {}
-    """By what the pruner did with them."""
+    """The number of outputs with each outcome."""
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,20 @@ class Episode:
     request: dict[str, Any]
     """LiteLLM's arguments that may be saved with the trajectory."""
     connection: dict[str, Any] = field(repr=False)
-    """Those that may not."""
+    """LiteLLM's arguments that must not be saved."""
     turns: int | None
     cache: CacheSettings
     spend: Callable[[int], bool]
-    """Counts tokens against the budget, and says whether some is left."""
+    """It counts tokens against the budget, and says whether some is left."""
     pruner: Any = None
-    """Has the `prune` of `Client`. None in the arm without pruning."""
+    """It has the `prune` of `Client`, and is None in the arm without pruning."""
     pruning: dict[str, Any] = field(default_factory=dict)
     """The adapter's settings."""
     asks_focus: bool = False
 
 
 def play(episode: Episode) -> tuple[Result, dict[str, Any]] | None:
-    """With the trajectory. None if the token budget ran out on the way."""
+    """Return the result and the trajectory, or None if the token budget ran out on the way."""
     # Read at import. Else LiteLLM fetches a price list, and mini-swe-agent reads and writes the user's own settings.
     os.environ.update(
         LITELLM_LOCAL_MODEL_COST_MAP="True",

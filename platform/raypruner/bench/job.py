@@ -2,33 +2,38 @@
 
 import importlib.util
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from raypruner.bench import harness, scoring, table
+from raypruner.baselines import NEEDS_FOCUS
+from raypruner.bench import scoring, table
 from raypruner.bench.arms import Arm, load_arms
+from raypruner.bench.episode import Episode
 from raypruner.bench.results import Results
 from raypruner.bench.settings import BenchSettings
 from raypruner.bench.tasks import Benchmark, Task, load_tasks
-from raypruner.cluster.session import ray_session
 from raypruner.evaluation.publish import publish
 from raypruner.support.console import say
 from raypruner.support.digest import digest
 from raypruner.support.errors import UserError
 from raypruner.support.llm import Llm, LlmSettings
-from raypruner.support.storage import home, locate
-from raypruner.training.stages import naming_storage
+from raypruner.support.storage import home, locate, make_private, naming_storage
 
 _SCALES = {"oolong": "Oolong's accuracy in %", "swe-bench": "the % resolved"}
 
 
 def run_bench(
-    benchmark: Benchmark, settings: BenchSettings, heads: Sequence[str | None], baselines: Sequence[str]
+    benchmark: Benchmark,
+    settings: BenchSettings,
+    heads: Sequence[str | None],
+    baselines: Sequence[str],
+    run_episodes: Callable[[Benchmark, BenchSettings, Results, str], None],
 ) -> dict[str, table.Row]:
     """All that can be checked is checked before the first token is paid for."""
     if not importlib.util.find_spec("minisweagent"):
         raise UserError("the benchmarks need mini-swe-agent: install raypruner[agent]")
-    settings, storage = _completed(settings), locate(settings.storage) if settings.storage else home()
+    settings, storage = _completed(settings), locate(settings.storage) if settings.storage else make_private(home())
     api_key = settings.llm.api_key("llm")
     judge = Llm(settings.judge, "judge", storage / "answers") if benchmark.startswith("swe-qa") else None
     if judge:
@@ -40,14 +45,11 @@ def run_bench(
         say(warning)
     with naming_storage():
         results = Results(storage / "bench" / f"{benchmark}-{_identity(settings)}", arms, tasks)
-        harness.keep_reports(results, settings.reports)
+        scoring.keep_reports(results, settings.reports)
         left = len(results.to_run())
         say(f"{benchmark}: {len(tasks)} tasks x {len(arms)} arms in {settings.sandbox.kind}, {left} to run")
         if left:
-            with ray_session():
-                from raypruner.bench.spread import run_episodes  # imports Ray
-
-                run_episodes(benchmark, settings, results, api_key)
+            run_episodes(benchmark, settings, results, api_key)
         if not (paired := results.paired_tasks()):
             raise UserError("no task has run in every arm yet; raise token_budget, and run the same command again")
         scores = {arm.name: _scores(benchmark, results, arm, judge) for arm in arms}
@@ -65,8 +67,27 @@ def run_bench(
     return rows
 
 
+def episode_for(
+    benchmark: Benchmark,
+    task: Task,
+    arm: Arm,
+    settings: BenchSettings,
+    api_key: str,
+    budget: Callable[[int], bool],
+    pruner: Any,
+) -> Episode:
+    llm = settings.llm
+    request = {"extra_body": llm.extra} | ({} if llm.temperature is None else {"temperature": llm.temperature})
+    connection = {"api_base": llm.url, "api_key": api_key, "timeout": llm.timeout_s, "max_retries": llm.retries}
+    # An actor has the target already.
+    target = {name: value for name, value in vars(settings.target()).items() if arm.url and value is not None}
+    pruning = {"pruner_timing": settings.timing, "pruner_min_chars": settings.min_chars, "pruner_fields": target}
+    shared = settings.sandbox, str(llm.model), request, connection, settings.turns, settings.cache, budget
+    return Episode(benchmark, task, *shared, pruner, pruning, arm.baseline in NEEDS_FOCUS)
+
+
 def _completed(settings: BenchSettings) -> BenchSettings:
-    """With a sandbox chosen, and the agent's own model for Self-Prune."""
+    """Choose a sandbox, and use the agent's own model for Self-Prune."""
     sandbox, baseline = settings.sandbox.settled(), settings.baseline
     if "://" not in sandbox.repos and "@" not in sandbox.repos:  # workers have another working folder
         sandbox = sandbox.model_copy(update={"repos": str(Path(sandbox.repos).expanduser().resolve())})
@@ -77,7 +98,7 @@ def _completed(settings: BenchSettings) -> BenchSettings:
 
 
 def _identity(settings: BenchSettings) -> str:
-    """What all arms share. Not the endpoint's address, which may change while the model stays."""
+    """Hash what all arms share, but not the endpoint's address, which may change while the model stays."""
     deciding = {"llm": {"model", "temperature", "extra"}, "sandbox": {"kind", "image"}, "turns": True, "cache": True}
     return digest(settings.model_dump(include=deciding, exclude_defaults=True))[:8]  # type: ignore[arg-type]
 
@@ -95,7 +116,7 @@ def _scores(benchmark: Benchmark, results: Results, arm: Arm, judge: Llm | None)
         return scoring.judged(judge, results.paired_tasks(), results.of(arm))
     if benchmark == "oolong":
         return scoring.by_oolongs_rules(results.paired_tasks(), results.of(arm))
-    command, scores = harness.write_predictions(results, arm), harness.resolved(results, arm)
+    command, scores = scoring.write_predictions(results, arm), scoring.resolved(results, arm)
     if None in scores:
         say(f"to score {arm.name}, run this, and then add its report to reports=[FILE,...]: {command}")
     return scores

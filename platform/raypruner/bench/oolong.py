@@ -25,7 +25,7 @@ def expected_answer(column: str) -> str | datetime:
 
 
 def score(reply: str, column: str, answer_type: str) -> float:
-    """From 0 to 1."""
+    """Score a reply from 0 to 1."""
     given, expected = _given_answer(reply), expected_answer(column)
     if given == str(expected) or (given in _COMPARISONS and given in str(expected)):
         return 1.0

@@ -26,12 +26,12 @@ class Results:
         return len(self._found)
 
     def to_run(self) -> list[tuple[Arm, Task]]:
-        """Task by task, so that a run that stops early has pairs. What has crashed gets another try."""
+        """List what is missing or has crashed, task by task, so that a run that stops early has pairs."""
         pairs = ((arm, task, self.get(arm, task)) for task in self._all_tasks for arm in self.arms)
         return [(arm, task) for arm, task, result in pairs if result is None or result.status == CRASHED]
 
     def paired_tasks(self) -> list[Task]:
-        """Those that every arm has tried."""
+        """Return the tasks that every arm has tried."""
         return [task for task in self._all_tasks if all(self.get(arm, task) for arm in self.arms)]
 
     def of(self, arm: Arm) -> list[Result]:

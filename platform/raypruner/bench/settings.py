@@ -1,14 +1,38 @@
 """The settings of a benchmark run."""
 
 import json
-from typing import Any, Literal
+import shutil
+import subprocess
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from raypruner.bench.sandbox_settings import SandboxSettings
 from raypruner.pruning.prices import CacheSettings, Prices
+from raypruner.support.errors import UserError
 from raypruner.support.llm import Endpoint, LlmSettings
+from raypruner.support.settings import Settings
 from raypruner.tracking.prune_settings import PruneSettings
+
+_PROBES = {"docker": ["docker", "info"], "bubblewrap": ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]}
+
+
+class SandboxSettings(Settings):
+    """The model's commands run in a sandbox. The bare host is not among the choices."""
+
+    kind: Literal["auto", "docker", "bubblewrap"] = "auto"
+    image: str = "python:3.12-slim"
+    """The QA benchmarks use it on Docker. SWE-bench has an image for each task."""
+    repos: str = "https://github.com"
+    """A URL or folder under which `OWNER/NAME` can be cloned."""
+
+    def settled(self) -> Self:
+        """Put the first kind that works on this machine in place of `auto`."""
+        if self.kind != "auto":
+            return self
+        for kind, probe in _PROBES.items():
+            if shutil.which(probe[0]) and not subprocess.run(probe, capture_output=True).returncode:
+                return self.model_copy(update={"kind": kind})
+        raise UserError("sandbox.kind: neither Docker nor bubblewrap works here; start the one or install the other")
 
 
 class AgentLlm(Endpoint):

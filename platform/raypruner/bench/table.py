@@ -49,7 +49,7 @@ def measure(results: Mapping[str, Sequence[Result]], scores: Mapping[str, Scores
 
 
 def paired_change(before: np.ndarray, after: np.ndarray, relative: bool) -> tuple[float, float, float] | None:
-    """The change of the mean, and its 95% interval from a bootstrap over the tasks that both have a value for."""
+    """Return the change of the mean, and its 95% interval from a bootstrap over the tasks that both have."""
     known = ~np.isnan(before + after)
     before, after = before[known], after[known]
     if len(before) < 2:

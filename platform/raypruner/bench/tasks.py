@@ -48,7 +48,7 @@ class Task:
     image: str | None = None
 
     def digest(self) -> str:
-        """Of all that the agent is given."""
+        """Hash all that the agent is given."""
         given = self.text, self.repo, self.commit, self.data, self.image
         return hashlib.sha256(ascii(given).encode()).hexdigest()[:12]
 

@@ -43,7 +43,7 @@ def _token() -> dict[str, str]:
 
 
 def local_cluster_environment() -> dict[str, str]:
-    """The variables to add for Ray's processes."""
+    """Return the variables to add for Ray's processes."""
     # Ray asks cloud metadata addresses where it runs, unless this file is in its home.
     private_home = make_private(home()) / "ray-home"
     private_home.mkdir(parents=True, exist_ok=True)

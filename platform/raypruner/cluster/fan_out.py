@@ -3,23 +3,40 @@
 import logging
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 from raypruner.cluster.session import ray_session
 from raypruner.logs.locations import is_pipe
 from raypruner.logs.source import Source
 from raypruner.support.console import say
+from raypruner.support.prefetch import FanOut, in_process
 
-Input = TypeVar("Input", bound=Source)
-Result = TypeVar("Result")
 RayUse = Literal["auto", "always", "never"]
 
 # Below these, one process is done before a cluster has paid for its start.
 _LOCAL_BYTES, _S3_FILES = 2 * 2**30, 500
 _MOST_TASKS = 1024
 _BATCH_BYTES = 2**22
+
+
+@contextmanager
+def ray_fan_out(ray: RayUse = "auto") -> Iterator[FanOut]:
+    """Yield a fan-out that moves to Ray Data once the sources are large. All its calls share one cluster."""
+    with ExitStack() as session:
+
+        def fan_out(work: Callable[[Any], Iterator[Any]], sources: Sequence[Source]) -> Iterator[Any]:
+            if not uses_ray(sources, ray):
+                yield from in_process(work, sources)
+                return
+            session.enter_context(ray_session())
+            say(f"reading {len(sources):,} sources on Ray Data")
+            for result in _on_ray(work, sources):
+                # A worker hands back a source that is on this node's disk alone.
+                yield from work(result) if isinstance(result, Source) else [result]
+
+        yield fan_out
 
 
 def uses_ray(sources: Sequence[Source], ray: RayUse) -> bool:
@@ -31,18 +48,6 @@ def uses_ray(sources: Sequence[Source], ray: RayUse) -> bool:
         f.stat().st_size * (5 if f.suffix in (".gz", ".zst", ".parquet") else 1) for f in files if isinstance(f, Path)
     ]
     return sum(sizes) >= _LOCAL_BYTES or len(files) - len(sizes) >= _S3_FILES
-
-
-def fan_out(work: Callable[[Input], Iterator[Result]], sources: Sequence[Input], on_ray: bool) -> Iterator[Result]:
-    """The results of `work` on each source, in the sources' order."""
-    if not on_ray:
-        yield from (result for source in sources for result in work(source))
-        return
-    with ray_session():
-        say(f"reading {len(sources):,} sources on Ray Data")
-        for result in _on_ray(work, sources):
-            # A worker hands back a source that is on this node's disk alone.
-            yield from work(cast(Input, result)) if isinstance(result, Source) else [result]
 
 
 def _on_ray(work: Callable[[Any], Iterator[Any]], sources: Sequence[Source]) -> Iterator[Any]:

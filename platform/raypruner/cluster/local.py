@@ -26,7 +26,7 @@ class LocalCluster:
     dashboard: str
 
     def process(self) -> psutil.Process | None:
-        """None once it has ended, also when another process now has its id."""
+        """Return None once it has ended, also when another process now has its id."""
         try:
             process = psutil.Process(self.pid)
             alive = abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
@@ -84,7 +84,7 @@ def up(port: int, dashboard_port: int) -> LocalCluster:
 
 
 def down() -> bool:
-    """Stop the cluster. False if there was none."""
+    """Stop the cluster. Return False if there was none."""
     cluster = running()
     if cluster and (process := cluster.process()):
         stop_tree(process)

@@ -5,9 +5,9 @@ import logging
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from itertools import cycle
 from typing import Any
@@ -16,29 +16,17 @@ import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingConfig
 from raypruner.backbone.torch_engine.hardware import settle_precision
-from raypruner.cluster.resources import Placement
 from raypruner.features.shards import read_shard
-from raypruner.features.store import FeatureStore
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, summary
-from raypruner.support.storage import SHARED_STORAGE_ADVICE, Location
+from raypruner.support.placement import Placement
+from raypruner.support.storage import SHARED_STORAGE_ADVICE
+from raypruner.training.stages import PrefillTask
 
 _PROGRESS_EVERY_S = 5
 # An actor that dies this often is not unlucky: it may be out of memory.
 _ACTOR_RESTARTS = 5
-
-
-@dataclass(frozen=True)
-class PrefillTask:
-    shards: Sequence[Location]
-    backbone: BackboneConfig
-    context: ContextConfig
-    sharding: ShardingConfig
-    store: FeatureStore
-    placement: Placement
-    pooled: bool = False
 
 
 class PrefillActor:
@@ -81,7 +69,7 @@ class PrefillActor:
 
 
 def prefill(task: PrefillTask, step_count: int) -> tuple[list[str], dict[str, float]]:
-    """The feature key of each step, by its index, and measures of the work."""
+    """Return the feature key of each step, by its index, and measures of the work."""
     keys: dict[int, str] = {}
     work: Counter[str] = Counter()
     rank_bytes = 0

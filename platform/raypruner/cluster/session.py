@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import raypruner
 from raypruner.cluster import local
 from raypruner.cluster.environment import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus
 from raypruner.support.errors import UserError, redact, summary
+from raypruner.support.processes import with_variables
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
         yield
         return
     if is_local:
-        ray_constants.ENABLE_RAY_CLUSTER = False  # for callers that imported Ray before LOOPBACK was set
+        ray_constants.ENABLE_RAY_CLUSTER = False  # Ray reads LOOPBACK only on import, which may be past
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
     if address:
         # The cluster may lack the package, or hold another version of it.
@@ -44,7 +44,7 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
             raise UserError(f"RAY_ADDRESS: cannot join {redact(address)}: {summary(error)}") from None
     else:
-        with patch.dict(os.environ, local_cluster_environment()), _quiet_core():
+        with with_variables(local_cluster_environment()), _quiet_core():
             ray.init("local", num_cpus=local_cpus(), include_dashboard=False, _node_ip_address="127.0.0.1", **options)
     try:
         yield

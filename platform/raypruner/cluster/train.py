@@ -1,36 +1,61 @@
 """Running the training loop on Ray Train workers."""
 
-import contextlib
-import json
+import io
 import logging
+import queue
 import tempfile
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import ray.train.torch
 import torch
 import torch.distributed as dist
-from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+from ray.train import Checkpoint, CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from raypruner.cluster.process_group import Rendezvous
-from raypruner.cluster.resources import Placement
 from raypruner.support.errors import UserError, redact
-from raypruner.support.storage import SHARED_STORAGE_ADVICE, Location, read_if_present, write_bytes
+from raypruner.support.placement import Placement
+from raypruner.support.processes import with_variables
+from raypruner.support.storage import SHARED_STORAGE_ADVICE, Location, S3Path, read_if_present, remove_folder
 from raypruner.training.task import TrainingTask
 
 _RESTARTS = 3
+_STATE = "state.pt"
+# A worker's report waits for the controller's next look, which by default would add 2 s to every epoch.
+_ENVIRONMENT = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1"}
 
 
-def _progress(task: TrainingTask) -> Location:
-    return task.run_folder / "progress.json"
+@ray.remote(num_cpus=0, max_concurrency=4)
+class _Inbox:
+    """Carries reports from Ray Train's controller to the driver, and remembers a fault that no restart can cure."""
+
+    def __init__(self) -> None:
+        self._histories: queue.Queue[list[dict[str, float]] | None] = queue.Queue()
+        self._failure: str | None = None
+
+    def put(self, history: list[dict[str, float]] | None) -> None:
+        self._histories.put(history)
+
+    def get(self) -> list[dict[str, float]] | None:
+        return self._histories.get()
+
+    def failure(self, found: str | None = None) -> str | None:
+        self._failure = self._failure or found
+        return self._failure
 
 
-def _failure(task: TrainingTask) -> Location:
-    return task.run_folder / "failure.txt"
+class _Forwarder(ray.train.UserCallback):
+    def __init__(self, inbox: Any) -> None:
+        self._inbox = inbox
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        ray.get(self._inbox.put.remote(metrics[0]["history"]))
 
 
 def train(
@@ -38,51 +63,58 @@ def train(
 ) -> list[dict[str, float]]:
     """Train, save the best head in `run_folder/head`, and return every epoch's metrics."""
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    # Ray Train gets no checkpoints to store, so its folder need not be shared: see `TrainingTask.checkpoint`.
-    scratch = tempfile.TemporaryDirectory()
+    # Every submission is a run of its own in this folder, so that two equal jobs do not disturb each other.
+    runs = task.checkpoint_folder / task.checkpoint().name.removesuffix(".pt")
+    inbox = _Inbox.remote()  # type: ignore[attr-defined]
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"task": ray.put(task), "placement": placement},
+        train_loop_config={"job": ray.put((task, _latest_state(runs))), "placement": placement, "inbox": inbox},
         torch_config=_NoRendezvous(),
         scaling_config=ScalingConfig(
             num_workers=placement.workers, use_gpu=bool(placement.gpus), resources_per_worker={"CPU": placement.cpus}
         ),
         run_config=RunConfig(
-            name="ray-train", storage_path=scratch.name, failure_config=FailureConfig(max_failures=_RESTARTS)
+            name=task.run_folder.name,
+            storage_path=runs.path if isinstance(runs, S3Path) else str(runs),
+            storage_filesystem=runs.filesystem if isinstance(runs, S3Path) else None,
+            checkpoint_config=CheckpointConfig(num_to_keep=1),
+            failure_config=FailureConfig(max_failures=_RESTARTS),
+            callbacks=[_Forwarder(inbox)],
         ),
     )
     history: list[dict[str, float]] = []
-    finished = threading.Event()
-
-    def look() -> None:
-        progress = json.loads(read_if_present(_progress(task)) or "{}")
-        for metrics in progress.get("history", [])[len(history) :]:
-            history.append(metrics)
-            on_epoch(metrics)
 
     def follow() -> None:
-        while not finished.wait(1):
-            with contextlib.suppress(OSError):  # the next look will do
-                look()
+        while (reported := ray.get(inbox.get.remote())) is not None:
+            for metrics in reported[len(history) :]:
+                history.append(metrics)
+                on_epoch(metrics)
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
     try:
-        with scratch:
+        with with_variables(_ENVIRONMENT):
             trainer.fit()
     except TrainingFailedError as error:
+        if "Unable to set up cluster storage" in str(error):
+            raise UserError(f"storage: a train worker cannot see {runs}; {SHARED_STORAGE_ADVICE}") from None
         cause = str(error).strip().splitlines()[-1]
         raise UserError(f"training failed {_RESTARTS + 1} times; a resubmit resumes it: {redact(cause)}") from None
     finally:
-        finished.set()
+        inbox.put.remote(None)
         follower.join()
-    if failure := read_if_present(_failure(task)):
-        raise UserError(failure.decode())
-    look()
-    if not history:
-        raise UserError(f"storage: a train worker cannot see {task.run_folder}; {SHARED_STORAGE_ADVICE}")
-    task.checkpoint().unlink(missing_ok=True)
+    if failure := ray.get(inbox.failure.remote()):
+        raise UserError(failure)
+    for state in list(runs.rglob(_STATE)):
+        state.unlink(missing_ok=True)
+    remove_folder(runs / task.run_folder.name)
     return history
+
+
+def _latest_state(runs: Location) -> bytes | None:
+    """Return the furthest whole checkpoint that an earlier submission left."""
+    paths = sorted(runs.rglob(_STATE), key=lambda path: Path(str(path)).parent.name, reverse=True)
+    return next((state for state in map(read_if_present, paths) if state and is_zipfile(io.BytesIO(state))), None)
 
 
 class _DevicesOnly(Backend):
@@ -90,7 +122,7 @@ class _DevicesOnly(Backend):
 
 
 class _NoRendezvous(TorchConfig):
-    """The workers form their own group: see `Rendezvous`."""
+    """Ray's own rendezvous would listen on every interface, so the workers form their group with `Rendezvous`."""
 
     @property
     def backend_cls(self) -> type[Backend]:
@@ -98,9 +130,8 @@ class _NoRendezvous(TorchConfig):
 
 
 def _work(arguments: dict[str, Any]) -> None:
-    task: TrainingTask = ray.get(arguments["task"])
-    placement: Placement = arguments["placement"]
-    if read_if_present(_failure(task)):  # restarted after a fault that it would only meet again
+    placement, inbox = arguments["placement"], arguments["inbox"]
+    if ray.get(inbox.failure.remote()):  # restarted after a fault that it would only meet again
         return
     placement.use_threads()
     rank, device = ray.train.get_context().get_world_rank(), ray.train.torch.get_device()
@@ -111,25 +142,29 @@ def _work(arguments: dict[str, Any]) -> None:
         address = broadcast_from_rank_zero(rendezvous.listen() if rank == 0 else None)
         rendezvous.join(rank, placement.workers, device, address)
     try:
-        _fit(task, device)
+        _fit(*ray.get(arguments["job"]), device)
     except UserError as error:
-        write_bytes(_failure(task), str(error).encode())
+        ray.get(inbox.failure.remote(str(error)))
         if placement.workers > 1:
             raise  # so that Ray ends the others, which wait for this one
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
-def _fit(task: TrainingTask, device: torch.device) -> None:
+def _fit(task: TrainingTask, state: bytes | None, device: torch.device) -> None:
     trainer = task.resume(device)
-
-    def report() -> None:
-        write_bytes(_progress(task), json.dumps({"history": trainer.history}).encode())
-
-    for _ in trainer.fit(task.validation):
-        if trainer.leads:
-            task.save_checkpoint(trainer)
-            report()
+    if checkpoint := ray.train.get_checkpoint():
+        with checkpoint.as_directory() as folder:
+            state = read_if_present(Path(folder, _STATE)) or state
+    if state:
+        trainer.load_state_dict(torch.load(io.BytesIO(state), "cpu", weights_only=True))
+    for metrics in trainer.fit(task.validation):
+        with tempfile.TemporaryDirectory() as folder:
+            if trainer.leads:
+                torch.save(trainer.state_dict(), Path(folder, _STATE))
+            checkpoint = Checkpoint.from_directory(folder) if trainer.leads else None
+            report = {**metrics, "history": list(trainer.history)}
+            ray.train.report(report, checkpoint, f"epoch-{len(trainer.history):06}")
     if trainer.leads:
         task.save_head(trainer)
-        report()
+    ray.train.report({"history": trainer.history})  # a resumed run may have had no epoch left

@@ -5,50 +5,52 @@ import io
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Mapping
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
 from raypruner.backbone.torch_engine.hardware import default_device
-from raypruner.cluster.resources import Placement
 from raypruner.support.errors import UserError, summary
-from raypruner.training.sweep.space import Search
-from raypruner.training.sweep.trial import save_scores
+from raypruner.support.placement import Placement
+from raypruner.support.processes import with_variables
+from raypruner.tracking.record import RunRecord
+from raypruner.training.sweep.job import Sweep
+from raypruner.training.sweep.space import SEED, VARIANT, Point, Search
+from raypruner.training.sweep.trial import Tasks, record_so_far, save_scores
 from raypruner.training.task import TrainingTask
 
-History = list[dict[str, float]]
 _RESTARTS = 2
 # Tune's own logs would repeat what MLflow holds. Its handler would take Ctrl-C for a normal end.
 _ENVIRONMENT = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
 
 
 class TrialActor(tune.Trainable):
-    """Takes an epoch a step. It resumes from the job's checkpoints, which need no storage of Tune's."""
+    """Trains an epoch a step. Its checkpoint lies in the trial's folder, where a later sweep finds it too."""
 
-    def setup(self, config: dict[str, Any], tasks: Any = None, placement: Any = None, measure: str = "") -> None:
+    def setup(self, config: dict[str, Any], tasks: Any = None, placement: Any = None) -> None:
         placement.use_threads()
-        self._tasks, self._measure = tasks, f"val_{measure}"
+        self._tasks: Tasks = tasks
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._name, self._trainer = new_config["trial"], None
+        self._point, self._trainer = new_config, None
         return True
 
     def step(self) -> dict[str, Any]:
         try:
-            history = self._next_epoch(self._tasks[self._name])
+            task = self._tasks.at(self._point)
+            record = record_so_far(task.run_folder, RunRecord(name="", parameters={}))
+            history = record.epochs if record.metrics else self._next_epoch(task)
         except Exception as error:  # it would only fail again, and a new actor takes long to start
             cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {summary(error)}"
             return {"done": True, "failure": cause, "epoch": 0, "measure": 0.0}
-        best = max(metrics.get(self._measure, 0.0) for metrics in history)
-        done = len(history) == self._tasks[self._name].config.epochs
+        best = max(metrics.get(f"val_{self._tasks.settings.sweep.measure}", 0.0) for metrics in history)
+        done = bool(record.metrics) or len(history) == task.config.epochs
         return {"done": done, "history": history, "epoch": len(history), "measure": best}
 
-    def _next_epoch(self, task: TrainingTask) -> History:
+    def _next_epoch(self, task: TrainingTask) -> list[dict[str, float]]:
         trainer = self._trainer = self._trainer or task.resume(default_device())  # type: ignore[assignment]
         next(trainer.fit(task.validation), None)
         task.save_checkpoint(trainer)
@@ -59,42 +61,56 @@ class TrialActor(tune.Trainable):
 
 
 class _Follower(tune.Callback):
-    def __init__(self, on_epoch: Callable[[str, History], None], on_end: Callable[[str, str | None], None]) -> None:
-        self._on_epoch, self._on_end = on_epoch, on_end
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep = sweep
 
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
-        self._on_epoch(trial.config["trial"], result.get("history", []))
+        self._sweep.on_epochs(trial.config, result.get("history", []))
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._on_end(trial.config["trial"], trial.last_result.get("failure"))
+        self._sweep.on_end(trial.config, trial.last_result.get("failure"))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
-        self._on_end(trial.config["trial"], f"its worker died {_RESTARTS + 1} times, perhaps out of memory")
+        self._sweep.on_end(trial.config, f"its worker died {_RESTARTS + 1} times, perhaps out of memory")
+
+
+def search_space(search: Search) -> dict[str, Any]:
+    space: dict[str, Any] = {VARIANT: tune.choice(list(search.variants))} if search.variants else {}
+    for key, values in search.space.items():
+        if isinstance(values, list):
+            space[key] = tune.choice(values)
+        else:
+            space[key] = (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
+    return space
 
 
 def run_trials(
-    tasks: Mapping[str, TrainingTask],
-    search: Search,
-    placement: Placement,
-    on_epoch: Callable[[str, History], None],
-    on_end: Callable[[str, str | None], None],
+    tasks: Tasks, first: list[Point], searcher: str, count: int, epochs: int, placement: Placement, sweep: Sweep
 ) -> None:
-    """`on_end` gets a trial's name and, if it failed, the cause."""
+    """Run `count` trials: those at the `first` points, and then those that the searcher suggests."""
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    epochs = max(task.config.epochs for task in tasks.values())
+    search, seed = tasks.settings.sweep, tasks.settings.train.seed + len(first)
+    seeds = sorted({point[SEED] for point in first if SEED in point})
+    try:  # Searchers differ in what they call the seed. Tune passes on the name that each knows.
+        names = dict.fromkeys(("seed", "random_state", "random_state_seed"), seed)
+        algorithm = tune.create_searcher(searcher, points_to_evaluate=first, **names)
+    except (AssertionError, ImportError) as error:
+        raise UserError(f"sweep.searcher: {summary(error)}") from None
     scheduler = ASHAScheduler("epoch", max_t=epochs + 1, grace_period=max(1, epochs // 4), reduction_factor=2)
-    actor = tune.with_parameters(TrialActor, tasks=dict(tasks), placement=placement, measure=search.measure)
+    actor = tune.with_parameters(TrialActor, tasks=tasks, placement=placement)
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        patch.dict(os.environ, _ENVIRONMENT),
+        with_variables(_ENVIRONMENT),
         contextlib.redirect_stdout(io.StringIO()),  # Tune's banner points to the scratch folder
     ):
         tune.Tuner(
             tune.with_resources(actor, tune.PlacementGroupFactory(placement.bundles())),
-            param_space={"trial": tune.grid_search(list(tasks))},
+            param_space=search_space(search) | ({SEED: tune.choice(seeds)} if seeds else {}),
             tune_config=tune.TuneConfig(
                 metric="measure",
                 mode="max",
+                search_alg=algorithm,
+                num_samples=count,
                 scheduler=scheduler if search.early_stopping else None,
                 max_concurrent_trials=placement.workers,
                 reuse_actors=True,
@@ -103,7 +119,7 @@ def run_trials(
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[_Follower(on_epoch, on_end)],
+                callbacks=[_Follower(sweep)],
                 failure_config=tune.FailureConfig(max_failures=_RESTARTS),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
@@ -111,7 +127,7 @@ def run_trials(
 
 
 def default_parallelism(gpus: int | None, cpus: float) -> int | None:
-    """None, which is a trial for each GPU; on CPUs one for each core, which beats sharing them all in one trial."""
+    """Return a trial for each core, which beats sharing them all in one trial, or None for a trial on each GPU."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     if gpus or (gpus is None and any(node.get("GPU") for node in nodes)):
         return None

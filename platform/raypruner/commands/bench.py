@@ -1,6 +1,6 @@
 """The agent benchmarks."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -34,7 +34,16 @@ def bench(
 
     options = as_overrides(threshold=threshold, recall=recall, budget=budget)
     settings = load_settings(BenchSettings, None, [*(overrides or ()), *options])
-    run_bench(benchmark, settings, chosen_heads(heads, no_head, settings.head), baselines or ())
+    run_bench(benchmark, settings, chosen_heads(heads, no_head, settings.head), baselines or (), episodes_on_ray)
+
+
+def episodes_on_ray(*arguments: Any) -> None:
+    from raypruner.cluster.session import ray_session
+
+    with ray_session():
+        from raypruner.cluster.bench import run_episodes  # imports Ray, which must wait for its environment
+
+        run_episodes(*arguments)
 
 
 COMMANDS = (bench,)

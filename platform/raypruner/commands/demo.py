@@ -26,7 +26,7 @@ def run_demo() -> None:
     records = map(json.loads, Path(BUNDLED_SAMPLE).read_bytes().splitlines())
     example = max(records, key=lambda record: len(record["tool_response"]))
     step, url = Step.from_dict(example), f"http://127.0.0.1:{(port := free_port())}"
-    server = psutil.Popen([*_COMMAND, "serve", "--port", str(port)])
+    server = psutil.Popen([*_COMMAND, "serve", "--ray", "--port", str(port)])
     try:
         wait_until_healthy(server, url)
         say("== 3/3 Pruning the sample's longest output, which that head has not seen")

@@ -15,29 +15,32 @@ from typing import IO
 
 from raypruner.evaluation.page import Shown, outputs_page
 from raypruner.labelling.job import Record, chosen_records, labelled_records
-from raypruner.labelling.llm_job import ask_for_labels
+from raypruner.labelling.llm_labels import ask_for_labels
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.entries import place_of
 from raypruner.logs.source import Source, SourceReader, find_sources
 from raypruner.logs.step import Step
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, summary
+from raypruner.support.prefetch import FanOut
 from raypruner.support.storage import Location, locate, replacing, write_bytes
 
 _STEPS_ON_PAGE = 200
 
 
-def label_logs(paths: Sequence[str], settings: LabelSettings, out: str | None, page: str | None, dry_run: bool) -> None:
+def label_logs(
+    paths: Sequence[str], settings: LabelSettings, out: str | None, page: str | None, dry_run: bool, fan_out: FanOut
+) -> None:
     if out and not out.endswith((".jsonl", ".jsonl.gz")):
         raise UserError(f"--out: {out} must end in .jsonl or .jsonl.gz")
     sources = _without_results(find_sources(paths), [locate(name) for name in (out, page) if name])
     if dry_run:
-        records = chosen_records(sources, settings)
+        records = chosen_records(sources, settings, fan_out)
         list(ask_for_labels(records, settings.llm, dry_run=True) if settings.llm.url else islice(records, 1))
         return
     try:
         with _writing(out) as file:
-            sample, totals = _write(labelled_records(sources, settings), file, random.Random(settings.seed))
+            sample, totals = _write(labelled_records(sources, settings, fan_out), file, random.Random(settings.seed))
         say(totals + (f"; train on them with: raypruner train {shlex.quote(f'data={out}')}" if out else ""))
         if page:
             shown = f"{totals}. {len(sample)} are shown."
@@ -85,7 +88,7 @@ def _writing(out: str | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
 def _write(
     records: Iterable[Record], file: IO[bytes] | gzip.GzipFile, chance: random.Random
 ) -> tuple[list[Shown], str]:
-    """An even sample of the records, and their totals in words."""
+    """Write the records. Return an even sample of them, and their totals in words."""
     sample: list[Shown] = []
     count = kept = lines = 0
     for record in records:

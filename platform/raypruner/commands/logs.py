@@ -14,10 +14,12 @@ def steps(
     ray: Annotated[bool | None, typer.Option(help="Read on Ray Data. Default: for large inputs.")] = None,
 ) -> None:
     """Print a corpus record, without labels, for every tool output in the logs."""
+    from raypruner.cluster.fan_out import ray_fan_out
     from raypruner.logs.reading import step_lines
 
-    for line in step_lines(paths, "auto" if ray is None else "always" if ray else "never"):
-        print(line)
+    with ray_fan_out("auto" if ray is None else "always" if ray else "never") as fan_out:
+        for line in step_lines(paths, fan_out):
+            print(line)
 
 
 def label(
@@ -27,13 +29,16 @@ def label(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only choose the steps, and estimate tokens.")] = False,
 ) -> None:
     """Choose steps from logs and label them: by hindsight, or with llm.url=URL llm.model=NAME by an LLM."""
+    from raypruner.cluster.fan_out import ray_fan_out
     from raypruner.commands.label_logs import label_logs
     from raypruner.labelling.settings import LabelSettings
     from raypruner.support.settings import load_settings
 
     overrides = [text for text in arguments if re.match(r"[a-z_.]+=", text) and not os.path.exists(text)]
     paths = [text for text in arguments if text not in overrides]
-    label_logs(paths, load_settings(LabelSettings, None, overrides), out, page, dry_run)
+    settings = load_settings(LabelSettings, None, overrides)
+    with ray_fan_out(settings.ray) as fan_out:
+        label_logs(paths, settings, out, page, dry_run, fan_out)
 
 
 COMMANDS = (steps, label)

@@ -20,12 +20,15 @@ def train(
     from raypruner.training.settings import JobSettings
 
     settings = load_settings(JobSettings, config, overrides or ())
+    from raypruner.cluster import jobs
+    from raypruner.cluster.fan_out import ray_fan_out
     from raypruner.training import job
 
     if dry_run:
-        print(job.dry_run(settings))
+        with ray_fan_out(settings.labels.ray) as fan_out:
+            print(job.dry_run(settings, fan_out))
     else:
-        job.run_job(settings)
+        jobs.run_job(settings)
 
 
 def sweep(
@@ -37,7 +40,7 @@ def sweep(
     from raypruner.training.sweep.space import SweepSettings
 
     settings = load_settings(SweepSettings, config, overrides or ())
-    from raypruner.training.sweep.job import run_sweep
+    from raypruner.cluster.jobs import run_sweep
 
     run_sweep(settings, Path(config).stem)
 

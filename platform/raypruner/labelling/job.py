@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from raypruner.cluster.fan_out import fan_out, uses_ray
-from raypruner.cluster.session import ray_session
 from raypruner.labelling import hindsight
-from raypruner.labelling.candidates import Candidate, candidate_of, digest_of, reason_to_leave_out
-from raypruner.labelling.llm_job import ask_for_labels
-from raypruner.labelling.selection import select
+from raypruner.labelling.llm_labels import ask_for_labels
+from raypruner.labelling.selection import Candidate, candidate_of, digest_of, reason_to_leave_out, select
 from raypruner.labelling.settings import LabelSettings
-from raypruner.logs.entries import Entry
+from raypruner.logs.chat import mapping
+from raypruner.logs.entries import Entry, place_of
+from raypruner.logs.files import RECORD_SUFFIXES, read_values, records_in
 from raypruner.logs.locations import is_pipe
-from raypruner.logs.records import LABELS_FORMAT_VERSION, StepRecord
+from raypruner.logs.records import LABELS_FORMAT_VERSION, LabelledRecord, StepRecord
 from raypruner.logs.report import Report
-from raypruner.logs.source import Source, SourceReader
+from raypruner.logs.source import Source, SourceReader, find_sources
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, first_problem
+from raypruner.support.prefetch import FanOut, in_process
 
 Record = dict[str, Any]
 
@@ -34,29 +34,30 @@ class _Wanted(Source):
     digests: frozenset[bytes]
 
 
-def labelled_records(sources: Sequence[Source], settings: LabelSettings, relabel: bool = True) -> Iterator[Record]:
+def labelled_records(
+    sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut = in_process, relabel: bool = True
+) -> Iterator[Record]:
     """Without `relabel`, a record that has labels is an error."""
-    records = chosen_records(sources, settings, relabel)
+    records = chosen_records(sources, settings, fan_out, relabel)
     return ask_for_labels(records, settings.llm) if settings.llm.url else records
 
 
-def chosen_records(sources: Sequence[Source], settings: LabelSettings, relabel: bool = True) -> Iterator[Record]:
-    """With hindsight labels, unless an LLM is to label them."""
+def chosen_records(
+    sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut = in_process, relabel: bool = True
+) -> Iterator[Record]:
+    """Choose steps, and label them by hindsight unless an LLM is to label them."""
     if pipe := next((source for source in sources if is_pipe(source.files[0])), None):
         raise UserError(f"{pipe.name}: logs are read twice, which a pipe does not allow; save them to a file")
-    on_ray = uses_ray(sources, settings.ray)
-    with ray_session() if on_ray else nullcontext():  # one cluster for both passes
-        wanted = _choose(sources, settings, on_ray, relabel)
-        for result in fan_out(partial(_records, settings), wanted, on_ray):
-            if isinstance(result, str):
-                say(f"warning: left out {result}")
-            else:
-                yield result
+    for result in fan_out(partial(_records, settings), _choose(sources, settings, fan_out, relabel)):
+        if isinstance(result, str):
+            say(f"warning: left out {result}")
+        else:
+            yield result
 
 
-def _choose(sources: Sequence[Source], settings: LabelSettings, on_ray: bool, relabel: bool) -> list[_Wanted]:
+def _choose(sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut, relabel: bool) -> list[_Wanted]:
     report, unique, homes = Report(), dict[bytes, Candidate](), dict[bytes, Source]()
-    surveys = fan_out(partial(_survey, settings), sources, on_ray)
+    surveys = fan_out(partial(_survey, settings), sources)
     for source, (candidates, part, labelled) in zip(sources, surveys, strict=True):
         if labelled and not relabel:
             raise UserError(f"{labelled}: has labels, but the first record of its file has no kept_frags")
@@ -79,7 +80,7 @@ def _choose(sources: Sequence[Source], settings: LabelSettings, on_ray: bool, re
 
 
 def _survey(settings: LabelSettings, source: Source) -> Iterator[tuple[list[Candidate], Report, str | None]]:
-    """The candidates, the report, and the place of a record that has labels."""
+    """Yield the candidates, the report, and the place of a record that has labels."""
     reader, candidates, labelled = SourceReader(source), [], None
     for entry in reader.entries():
         if entry.row and entry.row.get("kept_frags") is not None:
@@ -115,3 +116,34 @@ def _by_hindsight(entry: Entry, most_turns: int) -> Record:
     kept = np.flatnonzero(hindsight.hindsight_labels(entry.step, turns)) + 1
     labeller = {"method": "hindsight", "version": hindsight.VERSION, "turns": len(turns)}
     return {"kept_frags": kept.tolist(), "labeller": labeller}
+
+
+def labelled_steps(
+    location: str, settings: LabelSettings, fan_out: FanOut = in_process
+) -> Iterator[tuple[str, LabelledRecord]]:
+    """Yield each step after its place. A file of labelled records is taken whole, and a fault in it is an error."""
+    raw, sources = [], find_sources([location])
+    for source in sources:
+        if _is_labelled(source):
+            yield from (pair for file in source.files for pair in records_in(file, LabelledRecord))
+        else:
+            raw.append(source)
+    if len(raw) < len(sources) and not any(any(SourceReader(source).entries()) for source in raw):
+        for source in raw:
+            if source.name.lower().endswith(RECORD_SUFFIXES):  # a damaged part of the corpus, which this refuses
+                yield from records_in(source.files[0], LabelledRecord)
+            say(f"skipped {source.name}: holds no labelled records or tool outputs")
+        return
+    for record in labelled_records(raw, settings, fan_out, relabel=False):
+        yield place_of(record), LabelledRecord.model_validate(record)
+
+
+def _is_labelled(source: Source) -> bool:
+    """Judge by its first record. A pipe cannot be looked into and read again."""
+    if is_pipe(source.files[0]):
+        return True
+    if source.files[0].suffix == ".traj" or source.name.endswith(".traj.json"):  # spares parsing all of it once more
+        return False
+    with closing(read_values(source.files[0], lambda place, problem: None)) as values:
+        first = next((value for _, value in values), None)
+    return "kept_frags" in mapping(first[0] if first and isinstance(first, list) else first)

@@ -7,37 +7,89 @@ across the whole set, plus how well they do within each repository.
 
 import hashlib
 import heapq
+import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from raypruner.labelling.candidates import Candidate
+from raypruner.labelling.settings import LabelSettings
+from raypruner.logs.entries import Entry
+from raypruner.logs.kinds import kind_of
+from raypruner.logs.step import Step
+from raypruner.logs.task import task_statement
 
+_SUFFIXES = {
+    "python": "py pyi pyx ipynb", "java": "java", "kotlin": "kt kts", "scala": "scala", "go": "go", "rust": "rs",
+    "javascript": "js jsx mjs cjs ts tsx vue", "c": "c h cc cpp cxx hpp cu", "csharp": "cs", "ruby": "rb", "php": "php",
+    "swift": "swift", "shell": "sh bash", "sql": "sql", "web": "html css scss", "prose": "md rst txt tex",
+    "settings": "json yaml yml toml xml ini cfg",
+}  # fmt: skip
+_LANGUAGES = {suffix: language for language, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_SUFFIX = re.compile(r"\.([a-z]{1,5})\b(?![(.])")
 _LINE_EDGES = (10, 20, 50, 100, 200)
 _POSITION_EDGES = (8, 24, 64)
 
 
-class _Sort(NamedTuple):
+class Candidate(NamedTuple):
+    digest: bytes
+    repo: str
+    language: str
+    kind: str
+    lines: int
+    position: int
+    """The place of the output among the run's messages."""
+
+
+def reason_to_leave_out(step: Step, settings: LabelSettings) -> str | None:
+    if len(step.output) < settings.min_chars:
+        return f"under min_chars ({settings.min_chars:,})"
+    if len(step.output) > settings.max_chars:
+        return f"over max_chars ({settings.max_chars:,})"
+    if "\n" not in step.output[:-1]:
+        return "one line, which is never pruned"
+    return "the agent wrote nothing after it" if step.reply is None else None
+
+
+def digest_of(step: Step) -> bytes:
+    """The same output can matter in another way for another task, so that is no duplicate."""
+    content = "\0".join([task_statement(step), step.call.name, step.call.argument_text(), step.output])
+    return hashlib.sha256(content.encode(errors="surrogatepass")).digest()[:16]
+
+
+def candidate_of(entry: Entry) -> Candidate:
+    step = entry.step
+    language = _language(step.call.argument_text()) or _language(step.output) or ""
+    lines = step.output.count("\n") + 1
+    return Candidate(digest_of(step), entry.run.repo or "", language, kind_of(step), lines, entry.index)
+
+
+def _language(text: str) -> str | None:
+    """Return the language of most of the files that the text names."""
+    counts = Counter(_LANGUAGES[suffix] for suffix in _SUFFIX.findall(text[:2000]) if suffix in _LANGUAGES)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+class _Facets(NamedTuple):
     language: str
     kind: str
     size: int
     position: int
 
 
-_Cell = tuple[str, _Sort]
+_Cell = tuple[str, _Facets]
 
 
 def select(candidates: Sequence[Candidate], budget: int, seed: int = 0) -> list[Candidate]:
-    """At most `budget` of the candidates. Which ones does not depend on their order."""
+    """Choose at most `budget` of the candidates. Which ones does not depend on their order."""
     if len(candidates) <= budget:
         return list(candidates)
     cells: dict[_Cell, list[Candidate]] = defaultdict(list)
     for step in sorted(candidates, key=lambda step: hashlib.sha256(b"%d" % seed + step.digest).digest()):
         classes = bisect_left(_LINE_EDGES, step.lines), bisect_left(_POSITION_EDGES, step.position)
-        cells[step.repo, _Sort(step.language, step.kind, *classes)].append(step)
+        cells[step.repo, _Facets(step.language, step.kind, *classes)].append(step)
     chosen: list[Candidate] = []
     # Once every cell has a step nothing is left to gain, so choosing starts over on the rest.
     while missing := budget - len(chosen):
@@ -93,8 +145,8 @@ class _Clients:
             self._gains.clear()
 
 
-def _similarities(sorts: Sequence[_Sort]) -> np.ndarray:
-    """The mean over the four facets: names are equal or not, and classes are near by degrees."""
+def _similarities(sorts: Sequence[_Facets]) -> np.ndarray:
+    """Return the mean over the four facets: names are equal or not, and classes are near by degrees."""
     languages, kinds, sizes, positions = (np.array(column) for column in zip(*sorts, strict=True))
     total = (languages[:, None] == languages).astype(np.float32) + (kinds[:, None] == kinds)
     for classes, edges in ((sizes, _LINE_EDGES), (positions, _POSITION_EDGES)):

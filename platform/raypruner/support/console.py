@@ -9,7 +9,7 @@ def say(message: str) -> None:
 
 
 class Ticker:
-    """Says how a long loop is going, now and then."""
+    """A ticker says how a long loop is going, now and then."""
 
     def __init__(self, every_s: float = 10) -> None:
         self._every_s, self._said = every_s, time.monotonic()

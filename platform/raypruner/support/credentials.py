@@ -42,7 +42,7 @@ _SHORTEST_SECRET_VALUE = 12
 
 
 def hide_credentials(text: str) -> str:
-    """Keys of well-known shapes, values that are named as secrets, and the secrets in this process's environment."""
+    """Hide keys of well-known shapes, values that are named as secrets, and the secrets in our own environment."""
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET_VALUE and "\n" not in value and _SECRET_VARIABLE.search(name):
             text = text.replace(value, HIDDEN)

@@ -22,13 +22,13 @@ def redact(text: str) -> str:
 
 
 def summary(error: BaseException) -> str:
-    """A library's error as one short line."""
+    """Put a library's error in one short line."""
     lines = str(error).strip().splitlines()
     return redact(lines[0])[:300] if lines else type(error).__name__
 
 
 def first_problem(error: Any) -> str:
-    """The first problem in a pydantic ValidationError, as `key.path: reason`. Never quotes the input."""
+    """Describe the first problem of a pydantic ValidationError as `key.path: reason`, without quoting the input."""
     problem = error.errors()[0]
     unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
     reason = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")

@@ -1,13 +1,25 @@
-"""Ports and process trees of the services that we start."""
+"""Ports, variables and process trees of the services that we start."""
 
 import contextlib
-import signal
+import os
 import socket
 import time
+from collections.abc import Iterator, Mapping
 
 import psutil
 
 from raypruner.support.errors import UserError
+
+
+@contextlib.contextmanager
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def require_free_port(port: int, option: str) -> None:
@@ -28,7 +40,7 @@ def listens(port: int) -> bool:
 
 
 def wait_until_healthy(server: psutil.Popen, url: str, seconds: float = 300) -> None:
-    """Until its `/health` answers 200. It is on loopback, so no proxy of the user's is asked."""
+    """Wait until its `/health` answers 200. It is on loopback, so no proxy of the user's is asked."""
     import httpx
 
     deadline = time.monotonic() + seconds
@@ -45,8 +57,8 @@ def stop_tree(root: psutil.Process, grace_s: float = 3) -> None:
     """End a process and its descendants, by id. `ray stop` would end every Ray process on the machine."""
     with contextlib.suppress(psutil.NoSuchProcess):
         tree = [root, *root.children(recursive=True)]
-        for ending in (signal.SIGTERM, signal.SIGKILL):
+        for ending in (psutil.Process.terminate, psutil.Process.kill):
             for process in tree:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    process.send_signal(ending)
+                    ending(process)
             _, tree = psutil.wait_procs(tree, timeout=grace_s)

@@ -13,7 +13,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys, also inside the plain dataclasses that it holds."""
+    """Settings refuse unknown keys, also inside the plain dataclasses that they hold."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -37,7 +37,7 @@ def parse_settings(schema: type[Schema], values: dict[str, Any], source: str = "
 
 
 def changed(settings: Schema, changes: dict[str, Any], source: str) -> Schema:
-    """With new values for some dotted keys, checked."""
+    """Return checked settings with new values for some dotted keys."""
     values = settings.model_dump()
     for key, value in changes.items():
         values = _merge(values, _nested(key, value))

@@ -14,6 +14,8 @@ from urllib.parse import urlencode
 
 import platformdirs
 
+from raypruner.support.errors import UserError, summary
+
 HOME_VARIABLE = "RAYPRUNER_HOME"
 # The local cluster sets it, since Ray's processes have another home.
 USER_FOLDER_VARIABLE = "RAYPRUNER_USER_FOLDER"
@@ -165,3 +167,12 @@ def remove_folder(folder: Location) -> None:
         folder.filesystem.delete_dir(folder.path)
     else:
         shutil.rmtree(folder)
+
+
+@contextmanager
+def naming_storage() -> Iterator[None]:
+    """Report a failure to read or write as a fault of the `storage` setting."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"storage: {summary(error)}") from None

@@ -19,7 +19,7 @@ def tracking_uri(uri: str | None) -> str:
 
 
 def connect(uri: str | None) -> Any:
-    """An MlflowClient. MLflow's module-level functions are pointed at the same store."""
+    """Return an MlflowClient, and point MLflow's module-level functions at the same store."""
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     # MLflow's own defaults spend minutes on a server that is down.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")

@@ -21,7 +21,7 @@ class RunRecord(BaseModel):
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Under the dotted keys that override them."""
+    """Put nested values under dotted keys, as overrides name them."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
@@ -29,5 +29,5 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def flat_parameters(values: dict[str, Any]) -> dict[str, str]:
-    """With no credentials, and only the characters that MLflow takes in a name."""
+    """Flatten settings for MLflow, with no credentials and only the characters that it takes in a name."""
     return {re.sub(r"[^\w. -]", "_", name): redact(str(value)) for name, value in flatten(values).items()}

@@ -21,7 +21,7 @@ _LONGEST_TAG = 8000
 
 class TrackedRun:
     def __init__(self, settings: TrackingSettings, record: RunRecord) -> None:
-        """Goes on with the run that `record.run_id` names, if the store still has it."""
+        """Go on with the run that `record.run_id` names, if the store still has it."""
         self._settings, self.record = settings, record
         self._client: Any = None
         self._logged_epochs = 0
@@ -49,7 +49,7 @@ class TrackedRun:
                 self._end(status)
 
     def finish(self, artifacts: Path | None = None, status: str = "FINISHED") -> bool:
-        """Log the rest, and the files of a folder. False if MLflow failed."""
+        """Log the rest, and the files of a folder. Return False if MLflow failed."""
         with self._tolerating():
             self._catch_up()
             self._log_metrics(self.record.metrics, step=0)
@@ -62,7 +62,7 @@ class TrackedRun:
         return False
 
     def register(self, head_folder: Location, alias: str | None = None) -> str | None:
-        """After `finish`. Returns the head's `models:/` URI, or None if MLflow failed."""
+        """Register the head of a finished run. Return its `models:/` URI, or None if MLflow failed."""
         name = self._settings.model_name
         with self._tolerating():
             versions = self._client.search_model_versions(f"run_id = '{self.record.run_id}'")

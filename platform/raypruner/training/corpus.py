@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from raypruner.features.shards import ShardWriter
-from raypruner.labelling.inputs import labelled_steps
+from raypruner.labelling.job import labelled_steps
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.kinds import shows_code
 from raypruner.logs.records import StepRecord
 from raypruner.support.console import say
 from raypruner.support.errors import UserError
+from raypruner.support.prefetch import FanOut, in_process
 from raypruner.text.lines import split_lines
 from raypruner.training.settings import SplitSettings
 
@@ -49,13 +50,15 @@ class Corpus:
         return {"train_steps": self.held_out.count(False), "val_steps": self.held_out.count(True)}
 
 
-def read_corpus(data: str, val: str | None, split: SplitSettings, labels: LabelSettings | None = None) -> Corpus:
+def read_corpus(
+    data: str, val: str | None, split: SplitSettings, labels: LabelSettings | None = None, fan_out: FanOut = in_process
+) -> Corpus:
     """Labelled records are taken as they are. Raw logs are chosen from and labelled as `labels` says."""
     shards, labels = ShardWriter(), labels or LabelSettings()
-    steps, fingerprint = _read(data, labels, shards)
+    steps, fingerprint = _read(data, labels, shards, fan_out)
     if val is None:
         return Corpus(steps, hold_out(steps, split), fingerprint, shards)
-    val_steps, val_fingerprint = _read(val, labels, shards)
+    val_steps, val_fingerprint = _read(val, labels, shards, fan_out)
     if shared := {step.task for step in steps} & {step.task for step in val_steps}:
         say(f"warning: {len(shared)} tasks are in both data and val, so the scores will be too good")
     held_out = [False] * len(steps) + [True] * len(val_steps)
@@ -63,7 +66,7 @@ def read_corpus(data: str, val: str | None, split: SplitSettings, labels: LabelS
 
 
 def groups_of(steps: Sequence[Labelled], split: SplitSettings) -> list[str]:
-    """Each step's repository, or else its task. A split never parts a group."""
+    """Return each step's repository, or else its task. A split never parts a group."""
     repos = {step.repo for step in steps}
     if split.by == "repo" and None in repos:
         raise UserError("split.by: some steps name no repo; use split.by=task")
@@ -72,7 +75,7 @@ def groups_of(steps: Sequence[Labelled], split: SplitSettings) -> list[str]:
 
 
 def hold_out(steps: Sequence[Labelled], split: SplitSettings) -> list[bool]:
-    """Whole groups, as near to the asked share of steps as they allow."""
+    """Hold out whole groups, as near to the asked share of steps as they allow."""
     sizes = Counter(groups := groups_of(steps, split))
     if len(sizes) < 2:
         kind = "repo" if split.by == "repo" else "task"
@@ -87,10 +90,10 @@ def hold_out(steps: Sequence[Labelled], split: SplitSettings) -> list[bool]:
     return [group in chosen for group in groups]
 
 
-def _read(location: str, settings: LabelSettings, shards: ShardWriter) -> tuple[list[Labelled], str]:
+def _read(location: str, settings: LabelSettings, shards: ShardWriter, fan_out: FanOut) -> tuple[list[Labelled], str]:
     """The fingerprint covers what the head learns from, and not the file's format."""
     steps, digest, empty = [], hashlib.sha256(), 0
-    for place, record in labelled_steps(location, settings):
+    for place, record in labelled_steps(location, settings, fan_out):
         if not record.tool_response:
             empty += 1
             continue

@@ -48,7 +48,7 @@ def plan(settings: JobSettings, corpus: Corpus, store: FeatureStore) -> Plan:
         for shard in corpus.shards.write(Path(scratch), settings.shard_size(len(corpus.steps), workers=1)):
             missing = []
             for step in read_shard(shard).values():
-                prompt, rows = builder.build(step), pooled_rows(step, settings.head.kind == "line")
+                prompt, rows = builder.build(step), pooled_rows(step, settings.head.per_line)
                 found.prompt_tokens += sum(map(len, prompt.chunks()))
                 key = feature_key(backbone, prompt, rows)
                 found.stored_samples += (stored := key in store)

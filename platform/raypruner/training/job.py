@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from raypruner.cluster.session import ray_session
 from raypruner.features.store import FeatureStore
 from raypruner.heads.saved_head import SavedHead
 from raypruner.support.console import say
 from raypruner.support.llm import LlmSettings
-from raypruner.support.storage import Location, locate, write_bytes
+from raypruner.support.prefetch import FanOut, in_process
+from raypruner.support.storage import Location, locate, naming_storage, write_bytes
 from raypruner.tracking.record import RunRecord
 from raypruner.tracking.runs import TrackedRun
 from raypruner.training import stages
@@ -23,27 +23,27 @@ _SHOWN_SCORES = ("precision", "recall", "f1", "best_f1", "auc", "cut_at_90")
 class JobResult:
     head_folder: Location
     model_uri: str | None
-    """None if MLflow could not be reached."""
+    """It is None if MLflow could not be reached."""
     metrics: dict[str, float]
 
 
-def dry_run(settings: JobSettings) -> str:
-    """What the job would take. Starts no cluster, and fetches no weights."""
+def dry_run(settings: JobSettings, fan_out: FanOut = in_process) -> str:
+    """Describe what the job would take, without fetching weights."""
     from raypruner.training.dry_run import describe, plan
 
     # The same steps with hindsight labels, so that no LLM is paid.
     settings = settings.model_copy(update={"labels": settings.labels.model_copy(update={"llm": LlmSettings()})})
-    with stages.naming_storage():
-        settings, corpus, storage = stages.prepare(settings)
+    with naming_storage():
+        settings, corpus, storage = stages.prepare(settings, fan_out)
         return describe(plan(settings, corpus, FeatureStore(storage / "features")), settings)
 
 
-def run_job(settings: JobSettings) -> JobResult:
-    settings, corpus, storage = stages.prepare(settings)
+def run_job(settings: JobSettings, corpus: Corpus, storage: Location, cluster: stages.Cluster) -> JobResult:
+    """Run the job on what `stages.prepare` returned."""
     run_folder = storage / "runs" / stages.unique_name()
     record = RunRecord(name=settings.mlflow.run_name or run_folder.name, parameters=stages.parameters(settings, corpus))
-    with ray_session(), TrackedRun(settings.mlflow, record) as tracked, stages.naming_storage():
-        _prefill_and_train(settings, corpus, storage, run_folder, tracked)
+    with TrackedRun(settings.mlflow, record) as tracked, naming_storage():
+        _prefill_and_train(settings, corpus, storage, run_folder, tracked, cluster)
         if settings.save_to:
             SavedHead.load(run_folder / "head").save(locate(settings.save_to))
         write_bytes(run_folder / "run.json", record.model_dump_json(indent=1).encode())
@@ -60,18 +60,22 @@ def run_job(settings: JobSettings) -> JobResult:
 
 
 def _prefill_and_train(
-    settings: JobSettings, corpus: Corpus, storage: Location, run_folder: Location, tracked: TrackedRun
+    settings: JobSettings,
+    corpus: Corpus,
+    storage: Location,
+    run_folder: Location,
+    tracked: TrackedRun,
+    cluster: stages.Cluster,
 ) -> None:
-    # These import Ray, which must wait for ray_session.
-    from raypruner.cluster.resources import place
-    from raypruner.cluster.train import train
-
-    asked, store, for_prefill = settings.resources, FeatureStore(storage / "features"), stages.place_prefill(settings)
+    asked, store = settings.resources, FeatureStore(storage / "features")
+    for_prefill = stages.place_prefill(settings, cluster)
     keys = "resources.train_workers, train_cpus, train_gpus"
-    for_training = place(keys, asked.train_workers, asked.train_cpus, asked.train_gpus, asked.wait_s)
+    for_training = cluster.place(keys, asked.train_workers, asked.train_cpus, asked.train_gpus, asked.wait_s)
     with stages.written_shards(settings, corpus, run_folder / "shards", for_prefill.workers) as shards:
         tracked.start()
-        samples, validation, prefill_metrics = stages.prefill_samples(settings, corpus, shards, store, for_prefill)
+        samples, validation, prefill_metrics = stages.prefill_samples(
+            settings, corpus, shards, store, for_prefill, cluster
+        )
 
     def on_epoch(metrics: dict[str, float]) -> None:
         progress = f"epoch {metrics['epoch']}/{settings.train.epochs}"
@@ -81,4 +85,5 @@ def _prefill_and_train(
     say(f"training on {for_training.describe()}")
     recipe = settings.backbone, settings.context, settings.head, settings.train
     task = TrainingTask(store, samples, validation, *recipe, run_folder, storage / "checkpoints")
-    tracked.record.metrics.update(best_scores(train(task, for_training, on_epoch), settings.train), **prefill_metrics)
+    history = cluster.train(task, for_training, on_epoch)
+    tracked.record.metrics.update(best_scores(history, settings.train), **prefill_metrics)

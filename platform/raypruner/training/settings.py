@@ -51,5 +51,5 @@ class JobSettings(Settings):
         return self.head.folds > 1 and self.val is None
 
     def shard_size(self, steps: int, workers: int) -> int:
-        """`shard_steps` for each rank, but a few shards for each worker, to even out loads and show progress."""
+        """Give each rank `shard_steps`, but each worker a few shards, to even out loads and show progress."""
         return max(1, min(self.shard_steps * self.sharding.ranks, steps // (4 * workers)))

@@ -3,31 +3,60 @@
 import os
 import secrets
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingConfig
 from raypruner.backbone.identity import fit, pin
 from raypruner.features.shards import read_shard
 from raypruner.features.store import FeatureStore
 from raypruner.heads.cues.table import cue_table
 from raypruner.support.console import say
-from raypruner.support.errors import UserError, redact, summary
-from raypruner.support.storage import ENDPOINT_VARIABLE, Location, home, locate, make_private, remove_folder
+from raypruner.support.errors import redact
+from raypruner.support.placement import Placement
+from raypruner.support.prefetch import FanOut, in_process
+from raypruner.support.storage import (
+    ENDPOINT_VARIABLE,
+    Location,
+    home,
+    locate,
+    make_private,
+    remove_folder,
+)
 from raypruner.tracking.record import flat_parameters
 from raypruner.training.batches import NO_FOLD, Sample
 from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, read_corpus
 from raypruner.training.folds import deal_folds
 from raypruner.training.settings import JobSettings
 
-if TYPE_CHECKING:
-    from raypruner.cluster.resources import Placement
-
 AnySettings = TypeVar("AnySettings", bound=JobSettings)
+
+
+@dataclass(frozen=True)
+class PrefillTask:
+    shards: Sequence[Location]
+    backbone: BackboneConfig
+    context: ContextConfig
+    sharding: ShardingConfig
+    store: FeatureStore
+    placement: Placement
+    pooled: bool = False
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """The work that a job leaves to a cluster. The functions of these names in `raypruner.cluster` do it on Ray."""
+
+    place: Callable[..., Placement]
+    prefill: Callable[[PrefillTask, int], tuple[list[str], dict[str, float]]]
+    train: Callable[..., list[dict[str, float]]]
+    default_parallelism: Callable[[int | None, float], int | None]
+    run_trials: Callable[..., None]
 
 
 def pinned(settings: AnySettings) -> AnySettings:
@@ -35,12 +64,12 @@ def pinned(settings: AnySettings) -> AnySettings:
     return settings.model_copy(update={"backbone": backbone, "context": fit(backbone, settings.context)})
 
 
-def prepare(settings: AnySettings) -> tuple[AnySettings, Corpus, Location]:
+def prepare(settings: AnySettings, fan_out: FanOut = in_process) -> tuple[AnySettings, Corpus, Location]:
     """Check all that can be checked without a cluster, and pin the backbone."""
     if settings.s3_endpoint:
         os.environ[ENDPOINT_VARIABLE] = settings.s3_endpoint  # MLflow's own S3 client reads it too
     settings = pinned(settings)
-    corpus = read_corpus(settings.data or BUNDLED_SAMPLE, settings.val, settings.split, settings.labels)
+    corpus = read_corpus(settings.data or BUNDLED_SAMPLE, settings.val, settings.split, settings.labels, fan_out)
     train_steps, val_steps = corpus.sizes().values()
     use = f"{train_steps} steps to train on, {val_steps} to validate"
     if settings.cross_validates():
@@ -61,20 +90,12 @@ def parameters(settings: JobSettings, corpus: Corpus) -> dict[str, str]:
 
 
 def feature_identity(settings: JobSettings) -> object:
-    """Equal for settings that train on the same samples."""
+    """Return a value that is equal for settings that train on the same samples."""
     return settings.backbone, settings.context, settings.head.kind, settings.head.folds
 
 
 def unique_name() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-
-
-@contextmanager
-def naming_storage() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"storage: {summary(error)}") from None
 
 
 def shell_command(settings: JobSettings, *words: str) -> str:
@@ -88,12 +109,10 @@ def serve_command(settings: JobSettings, head: str, *overrides: str) -> str:
     return shell_command(settings, "serve", *needs, *overrides, "--head", head)
 
 
-def place_prefill(settings: JobSettings) -> "Placement":
-    from raypruner.cluster.resources import place  # imports Ray, which must wait for ray_session
-
+def place_prefill(settings: JobSettings, cluster: Cluster) -> Placement:
     asked, keys = settings.resources, "resources.prefill_workers, prefill_cpus, prefill_gpus, sharding.ranks"
     ranks = settings.sharding.ranks
-    return place(keys, asked.prefill_workers, asked.prefill_cpus, asked.prefill_gpus, asked.wait_s, ranks)
+    return cluster.place(keys, asked.prefill_workers, asked.prefill_cpus, asked.prefill_gpus, asked.wait_s, ranks)
 
 
 @contextmanager
@@ -106,15 +125,18 @@ def written_shards(settings: JobSettings, corpus: Corpus, folder: Location, work
 
 
 def prefill_samples(
-    settings: JobSettings, corpus: Corpus, shards: Sequence[Location], store: FeatureStore, placement: "Placement"
+    settings: JobSettings,
+    corpus: Corpus,
+    shards: Sequence[Location],
+    store: FeatureStore,
+    placement: Placement,
+    cluster: Cluster,
 ) -> tuple[list[Sample], list[Sample], dict[str, float]]:
     """Store the features that are missing. Returns the samples to train and validate on, and measures of the work."""
-    from raypruner.cluster.prefill import PrefillTask, prefill
-
     say(f"prefill: {len(corpus.steps)} steps on {placement.describe()}")
-    pooled = settings.head.kind == "line"
+    pooled = settings.head.per_line
     work = PrefillTask(shards, settings.backbone, settings.context, settings.sharding, store, placement, pooled)
-    keys, metrics = prefill(work, len(corpus.steps))
+    keys, metrics = cluster.prefill(work, len(corpus.steps))
     cues = {n: cue_table(step) for shard in shards for n, step in read_shard(shard).items()} if pooled else {}
     learned = [settings.cross_validates() or not held_out for held_out in corpus.held_out]
     dealt = iter(deal_folds(list(compress(corpus.steps, learned)), settings.head.folds, settings.split))

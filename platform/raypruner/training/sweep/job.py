@@ -1,123 +1,170 @@
 """The sweep: prefill once, train every trial that is not done, report, and register the winner."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
-from raypruner.cluster.session import ray_session
 from raypruner.features.store import FeatureStore
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, redact
-from raypruner.support.storage import Location
+from raypruner.support.storage import Location, read_if_present, write_bytes
 from raypruner.tracking.record import RunRecord
 from raypruner.tracking.runs import DESCRIPTION_TAG, PARENT_TAG, TrackedRun
 from raypruner.training import stages
 from raypruner.training.corpus import Corpus
+from raypruner.training.loop import best_scores
 from raypruner.training.settings import JobSettings
-from raypruner.training.sweep.progress import Progress
 from raypruner.training.sweep.report import Report
-from raypruner.training.sweep.space import SweepSettings, Variant, variants
-from raypruner.training.sweep.trial import Trial, digest, record_so_far, save_record
-from raypruner.training.task import TrainingTask
+from raypruner.training.sweep.space import SEED, Point, SweepSettings, variant_at, variants
+from raypruner.training.sweep.trial import Tasks, Trial, digest, record_so_far, save_record, trial_folder, trial_name
 
 
-def run_sweep(settings: SweepSettings, name: str = "sweep") -> Report:
-    """The same call after an interruption goes on where it stopped."""
-    if settings.save_to:
-        raise UserError("save_to: is for one training; a sweep registers its winner under sweep.alias")
-    chosen = [replace(variant, settings=stages.pinned(variant.settings)) for variant in variants(settings)]
-    settings, corpus, storage = stages.prepare(settings)
-    # Not the seeds or the measure: a finished sweep can be given more of the one, and ranked by another.
-    identity = [corpus.fingerprint, corpus.held_out, settings.sweep.early_stopping]
-    folder = storage / "sweeps" / digest(*identity, [(variant.name, _recipe(variant.settings)) for variant in chosen])
-    with stages.naming_storage():
-        fresh = RunRecord(name=settings.mlflow.run_name or name, parameters=stages.parameters(settings, corpus))
-        parent = TrackedRun(settings.mlflow, record_so_far(folder, fresh))
-        seeds = range(settings.train.seed, settings.train.seed + settings.sweep.seeds)
-        trials = [_trial(variant, seed, corpus, folder) for seed, variant in product(seeds, chosen)]
-        say(f"sweep: {len(chosen)} variants x {len(seeds)} seeds, {sum(trial.done for trial in trials)} done before")
-        with ray_session(), parent:
-            for_prefill = stages.place_prefill(settings)
-            with stages.written_shards(settings, corpus, folder / stages.unique_name(), for_prefill.workers) as shards:
-                parent.start()
-                save_record(folder, parent.record)
-                for trial in trials:
-                    trial.record.tags |= {PARENT_TAG: parent.record.run_id} if parent.record.run_id else {}
-                _train(settings, corpus, storage, shards, trials, parent.reachable)
-                if not any(trial.done for trial in trials):
-                    raise UserError(f"every trial failed, the first with: {trials[0].record.tags.get('failure')}")
-                report = Report(trials, corpus, settings.sweep.measure)
-                _publish(report, settings, parent, shards)
-            save_record(folder, parent.record)
-    return report
+class Sweep:
+    """Each trial is a child run in MLflow, and a record in storage from which an interrupted sweep goes on."""
+
+    def __init__(self, name: str, settings: SweepSettings, corpus: Corpus, storage: Location) -> None:
+        """`settings` must not be pinned yet, since a variant may name another backbone."""
+        chosen = variants(settings)
+        self._settings, self._corpus, self._search = settings, corpus, settings.sweep
+        self._variants = [replace(variant, settings=stages.pinned(variant.settings)) for variant in chosen]
+        self._pinned = {stages.feature_identity(a.settings): b for a, b in zip(chosen, self._variants, strict=True)}
+        # Not the seeds, and in a grid not the measure: a finished sweep can be given more seeds, and ranked anew.
+        identity = [corpus.fingerprint, corpus.held_out, self._search.early_stopping]
+        identity += [] if self._search.is_grid else [self._search.searcher, self._search.measure]
+        recipes = [(variant.name, _recipe(variant.settings)) for variant in self._variants]
+        self._folder = storage / "sweeps" / digest(*identity, recipes)
+        self._tasks = Tasks(self._settings, FeatureStore(storage / "features"), self._folder)
+        parameters = stages.parameters(stages.pinned(settings), corpus)
+        fresh = RunRecord(name=settings.mlflow.run_name or name, parameters=parameters)
+        self._parent = TrackedRun(settings.mlflow, record_so_far(self._folder, fresh))
+        self._seeds = range(settings.train.seed, settings.train.seed + self._search.seeds)
+        self._suggested: list[Point] = json.loads(read_if_present(self._folder / "suggested.json") or "[]")
+        self._trials: dict[str, Trial] = {}
+        self._tracking = True
+
+    def run(self, cluster: stages.Cluster) -> Report:
+        settings, done = self._settings, sum(self._trial(point).done for point in self._points())
+        count = len(self._variants) if self._search.is_grid else self._search.samples
+        say(f"sweep: {count} variants x {len(self._seeds)} seeds, {done} done before")
+        workers, scratch = stages.place_prefill(settings, cluster).workers, self._folder / stages.unique_name()
+        with self._parent, stages.written_shards(settings, self._corpus, scratch, workers) as shards:
+            self._parent.start()
+            self._tracking = self._parent.reachable
+            save_record(self._folder, self._parent.record)
+            try:
+                self._train_all(cluster, shards)
+            finally:
+                for trial in self._trials.values():
+                    trial.run.abandon("KILLED")
+            trials = list(self._trials.values())
+            if not any(trial.done for trial in trials):
+                raise UserError(f"every trial failed, the first with: {trials[0].record.tags.get('failure')}")
+            self._publish(report := Report(trials, self._corpus, self._search.measure), shards)
+        save_record(self._folder, self._parent.record)
+        return report
+
+    def on_epochs(self, point: Point, history: Sequence[dict[str, float]]) -> None:
+        if SEED not in point and point not in self._suggested:
+            self._suggested.append(point)
+            write_bytes(self._folder / "suggested.json", json.dumps(self._suggested).encode())
+        if not (trial := self._trial(point)).done:
+            trial.record.epochs = list(history) or trial.record.epochs
+            if self._tracking:
+                self._as_child(trial).start()
+                self._tracking = trial.run.reachable
+            save_record(trial.folder, trial.record)
+
+    def on_end(self, point: Point, failure: str | None) -> None:
+        if (trial := self._trial(point)).done:  # a searcher has suggested it again
+            return
+        record, measure = trial.record, self._search.measure
+        if failure:
+            record.tags["failure"] = failure
+            say(f"warning: {record.name} failed: {failure}")
+        else:
+            record.tags |= {"failure": ""} if "failure" in record.tags else {}
+            record.metrics = best_scores(record.epochs, trial.settings.train)
+            stopped = len(record.epochs) < trial.settings.train.epochs
+            record.tags |= {"stopped_early": "true"} if stopped else {}
+            total = len(self._trials) if self._search.is_grid else self._search.samples * len(self._seeds)
+            count = f"{sum(other.done for other in self._trials.values())}/{total}"
+            value = record.metrics.get(measure, float("nan"))
+            say(f"{count} {record.name}: {measure} {value:.3f}{', stopped early' * stopped}")
+        self._finish(trial, "FAILED" if failure else "FINISHED")
+        if not failure:
+            self._tasks.at(point).checkpoint().unlink(missing_ok=True)
+
+    def _points(self) -> list[Point]:
+        """Return the point of every trial that is known so far."""
+        known = [variant.point for variant in self._variants] if self._search.is_grid else self._suggested
+        return [point | {SEED: seed} for seed in self._seeds for point in known]
+
+    def _trial(self, point: Point) -> Trial:
+        variant = variant_at(self._settings, point)
+        if (name := trial_name(variant)) not in self._trials:
+            pinned = self._pinned[stages.feature_identity(variant.settings)].settings
+            settings = variant.settings.model_copy(update={"backbone": pinned.backbone, "context": pinned.context})
+            parameters, folder = stages.parameters(settings, self._corpus), trial_folder(self._folder, variant)
+            record = record_so_far(folder, RunRecord(name=name, parameters=parameters, tags={"variant": variant.name}))
+            self._trials[name] = Trial(variant.name, settings, folder, TrackedRun(settings.mlflow, record))
+        return self._trials[name]
+
+    def _train_all(self, cluster: stages.Cluster, shards: Sequence[Location]) -> None:
+        for trial in self._trials.values():
+            if trial.done and not trial.record.logged:
+                self._finish(trial, "FINISHED")
+        if not self._search.is_grid and len(self._suggested) < self._search.samples:
+            # The searcher sees the first seed only. It learns the results of earlier points by asking for them again.
+            self._train(cluster, shards, list(self._suggested), self._search.searcher, self._search.samples)
+        if waiting := [point for point in self._points() if not self._trial(point).done]:
+            self._train(cluster, shards, waiting, "random", len(waiting))
+
+    def _train(
+        self, cluster: stages.Cluster, shards: Sequence[Location], first: list[Point], searcher: str, count: int
+    ) -> None:
+        """Train `count` trials: those at the `first` points, and then those that the searcher suggests."""
+        asked, keys = self._settings.resources, "sweep.parallel, resources.train_cpus, train_gpus"
+        parallel = self._search.parallel or cluster.default_parallelism(asked.train_gpus, asked.train_cpus)
+        workers = parallel and min(parallel, count)
+        placement = cluster.place(keys, workers, asked.train_cpus, asked.train_gpus, asked.wait_s)
+        needed = [stages.feature_identity(variant_at(self._settings, point).settings) for point in first]
+        for features in needed if len(first) == count else self._pinned:
+            if features not in self._tasks.samples:
+                one = self._pinned[features].settings
+                for_prefill = stages.place_prefill(one, cluster)
+                found = stages.prefill_samples(one, self._corpus, shards, self._tasks.store, for_prefill, cluster)
+                self._tasks.samples[features] = one, *found[:2]
+        say(f"training {count} trials on {placement.describe()}")
+        epochs = max(variant.settings.train.epochs for variant in self._variants)
+        cluster.run_trials(self._tasks, first, searcher, count, epochs, placement, self)
+
+    def _as_child(self, trial: Trial) -> TrackedRun:
+        trial.record.tags |= {PARENT_TAG: self._parent.record.run_id} if self._parent.record.run_id else {}
+        return trial.run
+
+    def _finish(self, trial: Trial, status: str) -> None:
+        self._tracking = trial.record.logged = self._tracking and self._as_child(trial).finish(status=status)
+        save_record(trial.folder, trial.record)
+
+    def _publish(self, report: Report, shards: Sequence[Location]) -> None:
+        settings, parent, best, uri = self._settings, self._parent, report.best_trial, None
+        if parent.reachable and self._as_child(best).finish():
+            uri = best.run.register(best.folder / "head", settings.sweep.alias)
+        store = [f"mlflow.uri={redact(settings.mlflow.uri)}"] if uri and settings.mlflow.uri else []
+        serve = stages.serve_command(best.settings, uri or str(best.folder / "head"), *store)
+        parent.record.metrics = report.winning_means()
+        parent.record.tags |= {"winner": best.variant, DESCRIPTION_TAG: report.description(serve)}
+        with tempfile.TemporaryDirectory() as scratch:
+            report.write(Path(scratch), shards)
+            if not parent.finish(Path(scratch)):
+                say("not in MLflow: run the same command again once it is back, which trains nothing anew")
+        print(report.table())
+        say(f"winner by {settings.sweep.measure}: {best.variant}. Read the sweep with: raypruner ui")
+        say(f"serve it with: {serve}")
 
 
 def _recipe(settings: JobSettings) -> object:
-    """Without the defaults, so that a release with a new setting finds the same folder."""
+    """Leave the defaults out, so that a release with a new setting finds the same folder."""
     return settings.model_dump(include={"backbone", "context", "head", "train"}, exclude_defaults=True)
-
-
-def _trial(variant: Variant, seed: int, corpus: Corpus, sweep_folder: Location) -> Trial:
-    settings = variant.settings.model_copy(update={"train": replace(variant.settings.train, seed=seed)})
-    name = f"{variant.name} seed={seed}"
-    fresh = RunRecord(name=name, parameters=stages.parameters(settings, corpus), tags={"variant": variant.name})
-    folder = sweep_folder / digest(name)
-    return Trial(variant.name, settings, folder, record_so_far(folder, fresh))
-
-
-def _train(
-    settings: SweepSettings,
-    corpus: Corpus,
-    storage: Location,
-    shards: Sequence[Location],
-    trials: Sequence[Trial],
-    tracking: bool,
-) -> None:
-    # These import Ray, which must wait for ray_session.
-    from raypruner.cluster.resources import place
-    from raypruner.cluster.tuner import default_parallelism, run_trials
-
-    waiting, store, asked = [t for t in trials if not t.done], FeatureStore(storage / "features"), settings.resources
-    with Progress(trials, settings, tracking) as progress:
-        if not waiting:
-            return
-        parallel = settings.sweep.parallel or default_parallelism(asked.train_gpus, asked.train_cpus)
-        keys = "sweep.parallel, resources.train_cpus, train_gpus"
-        placement = place(
-            keys, parallel and min(parallel, len(waiting)), asked.train_cpus, asked.train_gpus, asked.wait_s
-        )
-        samples, tasks = {}, {}
-        for trial in waiting:
-            one = trial.settings
-            if (features := stages.feature_identity(one)) not in samples:
-                samples[features] = stages.prefill_samples(one, corpus, shards, store, stages.place_prefill(one))[:2]
-            recipe = one.backbone, one.context, one.head, one.train
-            train, validation = samples[features]
-            tasks[trial.record.name] = TrainingTask(store, train, validation, *recipe, trial.folder, trial.folder)
-        say(f"training {len(waiting)} trials on {placement.describe()}")
-
-        def on_end(name: str, failure: str | None) -> None:
-            progress.end(name, failure)
-            if not failure:
-                tasks[name].checkpoint().unlink(missing_ok=True)
-
-        run_trials(tasks, settings.sweep, placement, progress.add_epochs, on_end)
-
-
-def _publish(report: Report, settings: SweepSettings, parent: TrackedRun, shards: Sequence[Location]) -> None:
-    best, uri = report.best_trial, None
-    if parent.reachable and (child := TrackedRun(settings.mlflow, best.record)).finish():
-        uri = child.register(best.folder / "head", settings.sweep.alias)
-    store = [f"mlflow.uri={redact(settings.mlflow.uri)}"] if uri and settings.mlflow.uri else []
-    serve = stages.serve_command(best.settings, uri or str(best.folder / "head"), *store)
-    parent.record.metrics = report.winning_means()
-    parent.record.tags |= {"winner": best.variant, DESCRIPTION_TAG: report.description(serve)}
-    with tempfile.TemporaryDirectory() as scratch:
-        report.write(Path(scratch), shards)
-        if not parent.finish(Path(scratch)):
-            say("not in MLflow: run the same command again once it is back, which trains nothing anew")
-    print(report.table())
-    say(f"winner by {settings.sweep.measure}: {best.variant}. Read the sweep with: raypruner ui")
-    say(f"serve it with: {serve}")

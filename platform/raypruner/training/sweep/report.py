@@ -43,7 +43,7 @@ class Report:
         if measure not in next(iter(rows.values())):
             raise UserError(f"sweep.measure: {measure} needs validation lines both to keep and to drop")
         self.rows = dict(sorted(rows.items(), key=lambda row: -row[1][measure][0]))
-        """From the winner down: each measure's mean, and the ends of its interval."""
+        """The rows hold each measure's mean and the ends of its interval, from the winner down."""
         self.best_trial = max(by_variant[next(iter(self.rows))], key=lambda trial: trial.record.metrics[measure])
 
     def winning_means(self) -> dict[str, float]:
@@ -62,7 +62,7 @@ class Report:
         return markdown(["Variant", "Seeds", *(TITLES[name] for name in columns)], rows[:most_rows])
 
     def description(self, serve_command: str) -> str:
-        """For the parent run's overview, which is the first thing that the UI shows."""
+        """Write the parent run's overview, which is the first thing that the UI shows."""
         failed = f" {len(self._failed)} trials failed; their runs' `failure` tag says why." if self._failed else ""
         return (
             f"The winner by {TITLES[self._measure].lower()} is `{self.best_trial.variant}`.{failed} **Show more** "

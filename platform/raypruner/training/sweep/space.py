@@ -3,9 +3,9 @@
 import math
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -16,6 +16,9 @@ from raypruner.tracking.record import flatten
 from raypruner.training.settings import JobSettings
 
 MAX_TRIALS = 2000
+Point = dict[str, Any]
+"""A value for each key of the space. It may also hold `VARIANT` and `SEED`."""
+VARIANT, SEED = "variant", "train.seed"
 _SECTIONS = ("train", "head", "backbone", "context")
 
 
@@ -32,18 +35,23 @@ class Range(Settings):
 
     def draw(self, rng: random.Random) -> float:
         there, back = (math.log, math.exp) if self.log else (float, float)
-        return float(f"{back(rng.uniform(there(self.low), there(self.high))):.3g}")
+        return back(rng.uniform(there(self.low), there(self.high)))
 
 
 class Search(Settings):
     space: dict[str, list[Any] | Range] = Field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    searcher: Literal["grid", "random", "optuna", "hyperopt", "bayesopt", "ax", "hebo"] = "grid"
     samples: int = Field(default=8, ge=1)
     seeds: int = Field(default=1, ge=1)
     measure: Measure = "cut_at_90"
     early_stopping: bool = False
     parallel: int | None = Field(default=None, ge=1)
     alias: str = Field(default="best", pattern=r"^[\w-]+$")
+
+    @property
+    def is_grid(self) -> bool:
+        return self.searcher == "grid"
 
     @field_validator("space", mode="before")
     @classmethod
@@ -75,31 +83,55 @@ class SweepSettings(JobSettings):
 @dataclass(frozen=True)
 class Variant:
     name: str
+    point: Point
     settings: JobSettings
 
 
 def variants(settings: SweepSettings) -> list[Variant]:
-    """Each named variant with each combination of the lists and each draw from the ranges, all checked."""
+    """Cross the named variants with the lists and with draws from the ranges, and check each result.
+
+    With a searcher there is one draw, which only serves to check the space and to find the features that it needs.
+    """
     search = settings.sweep
+    if settings.save_to:
+        raise UserError("save_to: is for one training; a sweep registers its winner under sweep.alias")
     lists = {key: values for key, values in search.space.items() if isinstance(values, list)}
     ranges = {key: values for key, values in search.space.items() if isinstance(values, Range)}
-    named, samples = search.variants or {"": {}}, search.samples if ranges else 1
-    if (trials := len(named) * math.prod(map(len, lists.values())) * samples * search.seeds) > MAX_TRIALS:
+    lists = ({VARIANT: list(search.variants)} if search.variants else {}) | lists
+    samples = search.samples if ranges and search.is_grid else 1
+    count = math.prod(map(len, lists.values())) * samples
+    if (trials := max(count, 0 if search.is_grid else search.samples) * search.seeds) > MAX_TRIALS:
         raise UserError(f"sweep: {trials} trials are over the limit of {MAX_TRIALS}")
-    # Drawn here and not by Tune, so that every seed, and a resumed sweep, gets the same variants.
+    if not (search.is_grid or lists or ranges):
+        raise UserError("sweep.searcher: has nothing to search; set sweep.space")
+    for key in ranges:
+        if not search.is_grid and key.startswith(("backbone.", "context.")):
+            raise UserError(f"sweep: {key} decides the features, so a searcher needs a list of its values")
+    # The grid's draws are made here, so that every seed, and a resumed sweep, gets the same variants.
     rng = random.Random(settings.train.seed)
     draws = [{key: values.draw(rng) for key, values in ranges.items()} for _ in range(samples)]
-    base, found = JobSettings(**{name: getattr(settings, name) for name in JobSettings.model_fields}), {}
-    for (label, fixed), values, drawn in product(named.items(), product(*lists.values()), draws):
-        point = dict(zip(lists, values, strict=True)) | drawn
-        name = " ".join(filter(None, [label, *_describe(point)])) or "base"
-        found[name] = Variant(name, _apply(base, flatten(fixed) | point))
-    return list(found.values())
+    points = (
+        dict(zip(lists, values, strict=True)) | drawn for values, drawn in product(product(*lists.values()), draws)
+    )
+    if SEED in search.space:
+        raise UserError(f"sweep: {SEED} cannot be swept; use sweep.seeds")
+    return list({variant.name: variant for variant in (variant_at(settings, point) for point in points)}.values())
+
+
+def variant_at(settings: SweepSettings, point: Point) -> Variant:
+    """Return the settings at a point. Draws from ranges are rounded to three digits, which keeps names short."""
+    space, label = settings.sweep.space, point.get(VARIANT, "")
+    values = {key: point[key] for key in space if isinstance(space[key], list)}
+    values |= {key: float(f"{point[key]:.3g}") for key in space if key not in values}
+    base = JobSettings(**{name: getattr(settings, name) for name in JobSettings.model_fields})
+    found = _apply(base, flatten(settings.sweep.variants.get(label, {})) | values)
+    found = found.model_copy(update={"train": replace(found.train, seed=point.get(SEED, base.train.seed))})
+    return Variant(" ".join(filter(None, [label, *_describe(values)])) or "base", point, found)
 
 
 def _apply(base: JobSettings, changes: dict[str, Any]) -> JobSettings:
     for key in changes:
-        if key.partition(".")[0] not in _SECTIONS or key == "train.seed":
+        if key.partition(".")[0] not in _SECTIONS or key == SEED:
             raise UserError(f"sweep: {key} cannot be swept; use {', '.join(_SECTIONS)} settings, and sweep.seeds")
     if changes.get("head.folds", base.head.folds) != base.head.folds:
         raise UserError("sweep: head.folds cannot be swept, since it decides which lines validate")

@@ -1,14 +1,20 @@
 """One variant at one seed, and what the sweep keeps of it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import safetensors.numpy
 
+from raypruner.features.store import FeatureStore
 from raypruner.support.storage import Location, read_if_present, write_bytes
 from raypruner.tracking.record import RunRecord
+from raypruner.tracking.runs import TrackedRun
+from raypruner.training.batches import Sample
 from raypruner.training.settings import JobSettings
+from raypruner.training.stages import feature_identity
+from raypruner.training.sweep.space import Point, SweepSettings, Variant, variant_at
+from raypruner.training.task import TrainingTask
 
 
 @dataclass(frozen=True)
@@ -16,19 +22,45 @@ class Trial:
     variant: str
     settings: JobSettings
     folder: Location
-    record: RunRecord
-    """Has its final metrics once the trial is done."""
+    run: TrackedRun
+
+    @property
+    def record(self) -> RunRecord:
+        return self.run.record
 
     @property
     def done(self) -> bool:
         return bool(self.record.metrics)
 
-    def save_record(self) -> None:
-        save_record(self.folder, self.record)
-
     def scores(self) -> np.ndarray:
-        """Of the validation lines, by the saved head: a row without the agent's replies, and perhaps one with."""
+        """Return the scores of the validation lines: a row without the agent's replies, and perhaps one with."""
         return np.atleast_2d(safetensors.numpy.load((self.folder / "scores.safetensors").read_bytes())["scores"])
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Makes the training task for any point of the space. It travels to the workers once."""
+
+    settings: SweepSettings
+    store: FeatureStore
+    folder: Location
+    samples: dict[object, tuple[JobSettings, list[Sample], list[Sample]]] = field(default_factory=dict)
+    """For each `feature_identity`: the pinned settings, and the samples to train and validate on."""
+
+    def at(self, point: Point) -> TrainingTask:
+        variant = variant_at(self.settings, point)
+        pinned, train, validation = self.samples[feature_identity(variant.settings)]
+        recipe = pinned.backbone, pinned.context, variant.settings.head, variant.settings.train
+        folder = trial_folder(self.folder, variant)
+        return TrainingTask(self.store, train, validation, *recipe, folder, folder)
+
+
+def trial_name(variant: Variant) -> str:
+    return f"{variant.name} seed={variant.settings.train.seed}"
+
+
+def trial_folder(sweep_folder: Location, variant: Variant) -> Location:
+    return sweep_folder / digest(trial_name(variant))
 
 
 def save_scores(folder: Location, scores: np.ndarray) -> None:

@@ -42,7 +42,7 @@ class ServerClient:
 
 
 @ray.remote(num_cpus=0)
-class Purse:
+class TokenCounter:
     def __init__(self, tokens: int) -> None:
         self._left = tokens
 
@@ -53,12 +53,12 @@ class Purse:
 
 @dataclass(frozen=True)
 class Budget:
-    purse: Any | None
+    counter: Any | None
 
     @classmethod
     def of(cls, tokens: int | None) -> Self:
-        return cls(tokens and Purse.remote(tokens))  # type: ignore[attr-defined]
+        return cls(tokens and TokenCounter.remote(tokens))  # type: ignore[attr-defined]
 
     def __call__(self, tokens: int) -> bool:
-        """Spend them. False once nothing is left."""
-        return self.purse is None or bool(ray.get(self.purse.spend.remote(tokens)))
+        """Spend the tokens, and return whether any are left."""
+        return self.counter is None or bool(ray.get(self.counter.spend.remote(tokens)))
