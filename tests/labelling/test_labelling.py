@@ -15,6 +15,7 @@ import log_examples as logs
 from examples import AWKWARD_OUTPUTS, corpus, step, write_jsonl
 from raypruner.cli import main
 from raypruner.cluster.fan_out import ray_fan_out
+from raypruner.cluster.session import ray_session
 from raypruner.commands.label_logs import label_logs
 from raypruner.features.shards import read_shard
 from raypruner.heads.metrics import line_metrics
@@ -188,7 +189,8 @@ def test_labels_are_never_replaced_or_dropped_unasked(tmp_path):
 @pytest.mark.slow
 def test_ray_data_gives_the_same_steps_and_labels(tmp_path, monkeypatch, capsys):
     (logs.write_logs(tmp_path / "logs") / "notes.txt").write_text("hello")
-    with ray_fan_out("always") as fan_out:
+    with ray_session(), ray_fan_out("always") as fan_out:
+        monkeypatch.chdir(tmp_path)
         assert list(step_lines(["logs"], fan_out)) == list(step_lines(["logs"]))
         sources, settings = find_sources(["logs"]), LabelSettings(max_steps=9)
         on_ray, here = list(labelled_records(sources, settings, fan_out)), list(labelled_records(sources, settings))

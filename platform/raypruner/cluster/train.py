@@ -31,7 +31,6 @@ _STATE = "state.pt"
 _ENVIRONMENT = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1"}
 
 
-@ray.remote(num_cpus=0, max_concurrency=4)
 class _Inbox:
     """Carries reports from Ray Train's controller to the driver, and remembers a fault that no restart can cure."""
 
@@ -65,7 +64,7 @@ def train(
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     # Every submission is a run of its own in this folder, so that two equal jobs do not disturb each other.
     runs = task.checkpoint_folder / task.checkpoint().name.removesuffix(".pt")
-    inbox = _Inbox.remote()  # type: ignore[attr-defined]
+    inbox: Any = ray.remote(_Inbox).options(num_cpus=0, max_concurrency=4).remote()
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": ray.put((task, _latest_state(runs))), "placement": placement, "inbox": inbox},
@@ -79,7 +78,7 @@ def train(
             storage_filesystem=runs.filesystem if isinstance(runs, S3Path) else None,
             checkpoint_config=CheckpointConfig(num_to_keep=1),
             failure_config=FailureConfig(max_failures=_RESTARTS),
-            callbacks=[_Forwarder(inbox)],
+            callbacks=[_Forwarder(inbox)],  # type: ignore[list-item]
         ),
     )
     history: list[dict[str, float]] = []
@@ -105,7 +104,7 @@ def train(
         follower.join()
     if failure := ray.get(inbox.failure.remote()):
         raise UserError(failure)
-    for state in list(runs.rglob(_STATE)):
+    for state in _states(runs):
         state.unlink(missing_ok=True)
     remove_folder(runs / task.run_folder.name)
     return history
@@ -113,8 +112,13 @@ def train(
 
 def _latest_state(runs: Location) -> bytes | None:
     """Return the furthest whole checkpoint that an earlier submission left."""
-    paths = sorted(runs.rglob(_STATE), key=lambda path: Path(str(path)).parent.name, reverse=True)
-    return next((state for state in map(read_if_present, paths) if state and is_zipfile(io.BytesIO(state))), None)
+    states = map(read_if_present, _states(runs))
+    return next((state for state in states if state and is_zipfile(io.BytesIO(state))), None)
+
+
+def _states(runs: Location) -> list[Location]:
+    found: list[Location] = list(runs.rglob(_STATE))
+    return sorted(found, key=lambda path: Path(str(path)).parent.name, reverse=True)
 
 
 class _DevicesOnly(Backend):
@@ -142,7 +146,8 @@ def _work(arguments: dict[str, Any]) -> None:
         address = broadcast_from_rank_zero(rendezvous.listen() if rank == 0 else None)
         rendezvous.join(rank, placement.workers, device, address)
     try:
-        _fit(*ray.get(arguments["job"]), device)
+        task, state = ray.get(arguments["job"])
+        _fit(task, state, device)
     except UserError as error:
         ray.get(inbox.failure.remote(str(error)))
         if placement.workers > 1:
@@ -152,7 +157,7 @@ def _work(arguments: dict[str, Any]) -> None:
 
 
 def _fit(task: TrainingTask, state: bytes | None, device: torch.device) -> None:
-    trainer = task.resume(device)
+    trainer = task.trainer(device)
     if checkpoint := ray.train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             state = read_if_present(Path(folder, _STATE)) or state
