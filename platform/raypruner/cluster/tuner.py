@@ -64,6 +64,10 @@ class _Follower(tune.Callback):
     def __init__(self, sweep: Sweep) -> None:
         self._sweep = sweep
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its callbacks for a restore that we never ask for, and a sweep holds open files."""
+        return {}
+
     def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **_: Any) -> None:
         self._sweep.on_epochs(trial.config, result.get("history", []))
 

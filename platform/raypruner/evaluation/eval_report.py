@@ -33,7 +33,7 @@ class EvalReport:
         self._found, self._cards = found, {card.contender.name: card for card in found.cards}
         self.rows = {name: _delivered(card, found) for name, card in self._cards.items()}
         self.groups: dict[str, dict[str, dict[str, Row]]] = {}
-        """By `length` or `kind`, then by the group, then by pruner."""
+        """The rows are grouped by `length` or `kind`, then by the group, then by pruner."""
         self._lines = LabelledLines.join(found.labels, found.line_chars, found.runs) if found.labels else None
         if lines := self._lines:
             self._scored = {

@@ -40,7 +40,7 @@ class Evaluation:
     runs: list[str] = field(default_factory=list)
     kinds: list[str] = field(default_factory=list)
     first_steps: list[Step] = field(default_factory=list)
-    """The first few only, to show."""
+    """Only the first few steps are kept, to be shown."""
 
     def add_labelled(self, entry: Entry, labels: np.ndarray) -> None:
         self.labels.append(labels)

@@ -36,14 +36,14 @@ class LabelledLines:
         return np.split(values, self.counts.cumsum()[:-1])
 
     def lengths(self) -> np.ndarray:
-        """Each output's group among LENGTHS."""
+        """Return each output's group among LENGTHS."""
         return np.array(LENGTHS)[np.searchsorted(_LENGTH_EDGES, self.counts)]
 
     def weights(self, of_outputs: np.ndarray) -> np.ndarray:
         return np.repeat(of_outputs, self.counts)
 
     def intervals(self, seeds: Seeds) -> dict[str, tuple[float, float, float]]:
-        """Each measure's mean over the seeds' (scores, threshold), and its 95% interval.
+        """Return each measure's mean over the seeds' (scores, threshold), and its 95% interval.
 
         Each draw resamples the seeds and the runs. Not the lines: those of one run are far from independent.
         """

@@ -31,7 +31,7 @@ class Shown:
 
 
 def spread(count: int, most: int = 40) -> list[int]:
-    """Which of so many outputs to show: evenly spaced, so that none is chosen for how it looks."""
+    """Choose evenly spaced outputs to show, so that none is chosen for how it looks."""
     shown = min(count, most)
     return [place * count // shown for place in range(shown)]
 

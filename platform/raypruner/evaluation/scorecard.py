@@ -21,12 +21,12 @@ class Scorecard:
     with_reply: bool
     scores: list[np.ndarray] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
-    """Both of each labelled output."""
+    """This and `scores` have an entry for each labelled output."""
     delivered: list[np.ndarray] = field(default_factory=list)
-    """Of each labelled output: the lines that stay, after the guards."""
+    """The lines of each labelled output that stay, after the guards."""
     totals: Counter[str] = field(default_factory=Counter)
     seconds: float = 0
-    """From text to decision, for the outputs in `totals`."""
+    """The time from text to decision, for the outputs in `totals`."""
     verdicts: Verdicts = field(default_factory=Verdicts)
     _kept: dict[int, np.ndarray] = field(default_factory=dict)
 

@@ -11,7 +11,7 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 
 def figure(name: str, value: float | None) -> str:
-    """Cuts as percentages, and other shares to three places."""
+    """Format cuts as percentages, and other shares to three places."""
     if value is None:
         return "-"
     return f"{value:.1%}" if "cut" in name else f"{value:.3f}"

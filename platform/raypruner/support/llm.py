@@ -30,7 +30,7 @@ _FAULTS_OF_ONE_PROMPT = (400, 413, 422)
 
 class Endpoint(Settings):
     url: str | None = Field(default=None, pattern=r"^https?://[^\s/]+")
-    """As the SDKs take it: `https://api.openai.com/v1`, `https://api.anthropic.com`."""
+    """The address as the SDKs take it: `https://api.openai.com/v1`, `https://api.anthropic.com`."""
     model: str | None = None
     key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     concurrency: int = Field(default=8, ge=1, le=1024)
@@ -56,9 +56,9 @@ class LlmSettings(Endpoint):
     api: Literal["auto", "openai", "anthropic"] = "auto"
     parse_retries: int = Field(default=2, ge=0)
     max_tokens: int = Field(default=4096, ge=1)
-    """Of an answer. Only Anthropic's API needs it."""
+    """The limit for an answer. Only Anthropic's API needs it."""
     json_schema: bool = True
-    """False for an endpoint that cannot hold an answer to a schema: the prompt then asks for it."""
+    """Set it to false for an endpoint that cannot hold an answer to a schema: the prompt then asks for it."""
 
 
 class NoAnswer(UserError):
@@ -66,7 +66,7 @@ class NoAnswer(UserError):
 
 
 class Llm:
-    """Thread-safe. `key` is the settings' path in error messages, and `cache` a folder for the answers."""
+    """A thread-safe client. `key` is the settings' path in error messages, and `cache` a folder for the answers."""
 
     def __init__(self, settings: LlmSettings, key: str = "llm", cache: Location | None = None) -> None:
         settings.check(key)
@@ -106,7 +106,7 @@ class Llm:
         return self._prepare(system, prompt, schema)[2].is_file()
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | NoAnswer]:
-        """`work`, which calls `ask`, on `concurrency` items at a time. Results keep the items' order."""
+        """Run `work`, which calls `ask`, on `concurrency` items at a time. Results keep the items' order."""
 
         def attempt(item: Item) -> Result | NoAnswer:
             try:
@@ -159,7 +159,7 @@ class Llm:
         return "".join(block.text for block in answer.content if block.type == "text")
 
     def _connect(self) -> Any:
-        """The SDK, which takes a second to import. A run that finds every answer stored needs no key."""
+        """Return the SDK, which takes a second to import. A run that finds every answer stored needs no key."""
         with self._lock:
             sdk = importlib.import_module("anthropic" if self._anthropic else "openai")
             if self._client is None:
