@@ -8,9 +8,8 @@ from typing import Any
 
 from raypruner.baselines import NEEDS_FOCUS
 from raypruner.bench import scoring, table
-from raypruner.bench.arms import Arm, load_arms
 from raypruner.bench.episode import Episode
-from raypruner.bench.results import Results
+from raypruner.bench.results import Arm, Results, load_arms
 from raypruner.bench.settings import BenchSettings
 from raypruner.bench.tasks import Benchmark, Task, load_tasks
 from raypruner.evaluation.publish import publish

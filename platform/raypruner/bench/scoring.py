@@ -9,9 +9,8 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from raypruner.bench import oolong
-from raypruner.bench.arms import Arm
 from raypruner.bench.episode import Result
-from raypruner.bench.results import Results
+from raypruner.bench.results import Arm, Results
 from raypruner.bench.tasks import Task
 from raypruner.logs.files import records_in
 from raypruner.support.errors import UserError, require

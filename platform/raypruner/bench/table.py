@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from raypruner.bench.arms import NO_PRUNING
 from raypruner.bench.episode import CRASHED, Result
+from raypruner.bench.results import NO_PRUNING
 from raypruner.bench.scoring import Scores
 from raypruner.evaluation.tables import markdown
 from raypruner.pruning.prices import Prices

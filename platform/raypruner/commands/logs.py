@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from raypruner.support.settings import load_settings
+
 _PATHS = "Files, folders, globs, s3:// or hf://datasets/OWNER/NAME."
 
 
@@ -32,7 +34,6 @@ def label(
     from raypruner.cluster.fan_out import ray_fan_out
     from raypruner.commands.label_logs import label_logs
     from raypruner.labelling.settings import LabelSettings
-    from raypruner.support.settings import load_settings
 
     overrides = [text for text in arguments if re.match(r"[a-z_.]+=", text) and not os.path.exists(text)]
     paths = [text for text in arguments if text not in overrides]

@@ -7,6 +7,7 @@ import typer
 
 from raypruner.commands.options import Overrides
 from raypruner.support.console import say
+from raypruner.support.settings import load_settings
 from raypruner.support.storage import locate
 
 
@@ -16,7 +17,6 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what the job would take.")] = False,
 ) -> None:
     """Prefill, train, evaluate and register a head. data=PATH names raw logs or labelled steps."""
-    from raypruner.support.settings import load_settings
     from raypruner.training.settings import JobSettings
 
     settings = load_settings(JobSettings, config, overrides or ())
@@ -36,7 +36,6 @@ def sweep(
     config: Annotated[str, typer.Option(metavar="SPACE", help="A search space's name or a YAML file.")] = "ablation",
 ) -> None:
     """Train a head for each variant in a search space, and compare them in MLflow. Run it again to resume."""
-    from raypruner.support.settings import load_settings
     from raypruner.training.sweep.space import SweepSettings
 
     settings = load_settings(SweepSettings, config, overrides or ())
@@ -54,7 +53,6 @@ def demo() -> None:
 
 def register(run_folder: str, overrides: Overrides = None) -> None:
     """Log and register a run that finished while MLflow was down. Takes mlflow.* settings."""
-    from raypruner.support.settings import load_settings
     from raypruner.tracking.runs import register_saved_run
     from raypruner.training.settings import JobSettings
 

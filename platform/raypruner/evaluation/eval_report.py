@@ -8,11 +8,10 @@ from statistics import fmean
 import numpy as np
 
 from raypruner.evaluation import plots
-from raypruner.evaluation.evaluate import EvalSettings, Evaluation
+from raypruner.evaluation.evaluate import EvalSettings, Evaluation, Scorecard
 from raypruner.evaluation.labelled_lines import LENGTHS, LabelledLines
 from raypruner.evaluation.page import Shown, outputs_page
 from raypruner.evaluation.publish import publish
-from raypruner.evaluation.scorecard import Scorecard
 from raypruner.evaluation.tables import figure, markdown, with_interval
 from raypruner.heads.metrics import TITLES
 from raypruner.logs.kinds import KINDS

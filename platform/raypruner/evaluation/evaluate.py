@@ -1,5 +1,6 @@
 """`raypruner eval`: heads and baselines on the same outputs, by labels, by later use and by a judge."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -7,16 +8,18 @@ from itertools import islice
 import numpy as np
 from pydantic import ValidationError
 
-from raypruner.evaluation.contenders import check_baselines, load_contenders
-from raypruner.evaluation.judge import Judge, JudgeSettings
-from raypruner.evaluation.scorecard import Scorecard
+from raypruner.evaluation.contenders import Contender, check_baselines, load_contenders
+from raypruner.evaluation.judge import Judge, JudgeSettings, Verdicts
+from raypruner.evaluation.uses import count_kept, later_uses
 from raypruner.logs.entries import Entry
 from raypruner.logs.kinds import kind_of
 from raypruner.logs.reading import read_runs
 from raypruner.logs.records import LabelledRecord
 from raypruner.logs.report import Report
+from raypruner.logs.run import Run
 from raypruner.logs.source import SourceReader, find_sources
 from raypruner.logs.step import Step
+from raypruner.pruning.pruner import Pruned
 from raypruner.support.console import Ticker
 from raypruner.support.errors import UserError, first_problem
 from raypruner.text.lines import split_lines
@@ -25,6 +28,56 @@ from raypruner.tracking.prune_settings import PruneSettings
 # Neighbouring outputs tend to be of one run, and share its prefix when scored together.
 _OUTPUTS_AT_ONCE = 16
 _SHOWN_OUTPUTS = 40
+
+
+@dataclass
+class Scorecard:
+    """A scorecard gathers the results of one pruner, output by output."""
+
+    contender: Contender
+    with_reply: bool
+    scores: list[np.ndarray] = field(default_factory=list)
+    thresholds: list[float] = field(default_factory=list)
+    """This and `scores` have an entry for each labelled output."""
+    delivered: list[np.ndarray] = field(default_factory=list)
+    """The lines of each labelled output that stay, after the guards."""
+    totals: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0
+    """The time from text to decision, for the outputs in `totals`."""
+    verdicts: Verdicts = field(default_factory=Verdicts)
+    _kept: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def add(self, steps: Sequence[Step], labelled: Sequence[bool], judge: Judge | None) -> None:
+        cases, before = [], self.contender.seconds
+        for step, has_labels, reading in zip(steps, labelled, self.contender.read(steps), strict=True):
+            # Line measures cover the outputs that the guards pass through too.
+            scored = self.contender.decide(step, reading, self.with_reply)
+            pruned = scored if not self.contender.pruner.reason_to_skip(step) else Pruned.whole(step.output, "guards")
+            self.totals.update(outputs=1, chars=len(step.output), delivered_chars=len(pruned.text))
+            self._kept[_identity(step)] = np.array(pruned.kept_lines, np.int32)
+            if has_labels:
+                self.scores.append(np.array(scored.line_scores))
+                self.thresholds.append(scored.threshold)
+                self.delivered.append(np.isin(np.arange(len(split_lines(step.output))) + 1, pruned.kept_lines))
+            cases.append((step, pruned.text))
+        self.seconds += self.contender.seconds - before
+        if judge:
+            judge.judge(cases, self.verdicts)
+
+    def add_uses(self, run: Run) -> None:
+        uses = later_uses(run)
+        used = {place: step for place, step in run.steps() if place in uses}
+        new = [step for step in used.values() if _identity(step) not in self._kept]
+        for step, reading in zip(new, self.contender.read_eligible(new), strict=True):
+            self._kept[_identity(step)] = np.array(self.contender.decide(step, reading, self.with_reply).kept_lines)
+        for place, step in used.items():
+            self.totals.update(
+                uses=len(uses[place]), uses_kept=count_kept(uses[place], self._kept[_identity(step)].tolist())
+            )
+
+
+def _identity(step: Step) -> int:
+    return hash((step.opening_digest(), len(step.history), step.thought, step.call.argument_text(), step.output))
 
 
 class EvalSettings(PruneSettings):

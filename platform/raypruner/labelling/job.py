@@ -6,13 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from raypruner.labelling import hindsight
-from raypruner.labelling.llm_labels import ask_for_labels
+from raypruner.labelling.llm_labels import Record, ask_for_labels
 from raypruner.labelling.selection import Candidate, candidate_of, digest_of, reason_to_leave_out, select
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.chat import mapping
@@ -25,8 +24,6 @@ from raypruner.logs.source import Source, SourceReader, find_sources
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, first_problem
 from raypruner.support.prefetch import FanOut, in_process
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import gzip
 import json
 import tempfile
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self
 
@@ -12,7 +11,7 @@ from pydantic import BaseModel, StrictInt, ValidationInfo, model_validator
 from raypruner.logs.entries import place_of
 from raypruner.logs.step import Message, Step
 from raypruner.logs.task import task_statement
-from raypruner.support.console import say
+from raypruner.support.console import Ticker, say
 from raypruner.support.credentials import hide_credentials
 from raypruner.support.errors import UserError, require
 from raypruner.support.llm import Llm, LlmSettings, NoAnswer
@@ -46,7 +45,6 @@ _CHARS_PER_TOKEN = 3.0
 _ANSWER_TOKENS = 200
 # An endpoint that fails this often before its first success would fail every step, and charge for it.
 _MOST_FAILURES_AT_FIRST = 10
-_PROGRESS_EVERY_S = 10
 
 
 class Span(BaseModel):
@@ -126,7 +124,7 @@ def _prompt(record: Record) -> str:
 
 
 def _ask_all(llm: Llm, asked: Iterable[tuple[Record, str]], count: int) -> Iterator[Record]:
-    labelled, failed, shown = 0, 0, time.monotonic()
+    labelled, failed, ticker = 0, 0, Ticker()
     for result in llm.map(lambda pair: _ask(llm, *pair), asked):
         if isinstance(result, NoAnswer):
             failed += 1
@@ -138,9 +136,7 @@ def _ask_all(llm: Llm, asked: Iterable[tuple[Record, str]], count: int) -> Itera
         else:
             labelled += 1
             yield result
-        if time.monotonic() - shown > _PROGRESS_EVERY_S:
-            shown = time.monotonic()
-            say(f"labelled {labelled:,}/{count:,}")
+        ticker.say(f"labelled {labelled:,}/{count:,}")
     say("used {requests:,} requests, {input_tokens:,} input and {output_tokens:,} output tokens".format_map(llm.usage))
     if failed:
         say(f"warning: {failed:,} of {count:,} steps got no labels and are left out; run again to ask for those alone")
