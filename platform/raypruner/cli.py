@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from raypruner.cluster.environment import prepare_process
+from raypruner.cluster.local import prepare_process
 from raypruner.commands import bench, evaluation, logs, pruning, services, serving, training
 from raypruner.support.console import say
 from raypruner.support.errors import UserError

@@ -17,8 +17,8 @@ from examples import write_jsonl
 from gateways import serving
 from raypruner.bench import oolong
 from raypruner.bench.job import run_bench
+from raypruner.bench.scoring import paired_change
 from raypruner.bench.settings import BenchSettings, SandboxSettings
-from raypruner.bench.table import paired_change
 from raypruner.bench.tasks import Task, load_tasks
 from raypruner.cluster.session import ray_session
 from raypruner.commands.bench import episodes_on_ray

@@ -20,8 +20,7 @@ from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.mlflow_totals import MlflowTotals
 from raypruner.proxy.workers.queue import BackboneQueue, Job
 from raypruner.text.lines import split_lines
-from raypruner.tracking.connection import connect
-from raypruner.tracking.settings import TrackingSettings
+from raypruner.tracking.connection import TrackingSettings, connect
 from services import wait_for
 from upstream import ScriptedUpstream
 

@@ -2,7 +2,7 @@ import pytest
 
 from raypruner.support.errors import UserError
 from raypruner.support.settings import load_settings
-from raypruner.tracking.record import flat_parameters
+from raypruner.tracking.runs import flat_parameters
 from raypruner.training.settings import JobSettings
 
 

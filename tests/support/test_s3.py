@@ -13,7 +13,7 @@ from examples import corpus, run_records, write_jsonl
 from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.identity import pin
 from raypruner.cluster import local
-from raypruner.cluster.environment import local_cluster_environment, local_cpus
+from raypruner.cluster.local import local_cluster_environment, local_cpus
 from raypruner.features.store import FeatureStore
 from raypruner.heads.saved_head import SavedHead
 from raypruner.logs.step import Step

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from raypruner.cluster.environment import local_cluster_environment
+from raypruner.cluster.local import local_cluster_environment
 from raypruner.support.storage import home, make_private, user_folder, write_private
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from raypruner.baselines import NEEDS_FOCUS
-from raypruner.bench import scoring, table
+from raypruner.bench import scoring
 from raypruner.bench.episode import Episode
 from raypruner.bench.results import Arm, Results, load_arms
 from raypruner.bench.settings import BenchSettings
 from raypruner.bench.tasks import Benchmark, Task, load_tasks
-from raypruner.evaluation.publish import publish
+from raypruner.evaluation.tables import publish
 from raypruner.support.console import say
 from raypruner.support.digest import digest
 from raypruner.support.errors import UserError
@@ -28,7 +28,7 @@ def run_bench(
     heads: Sequence[str | None],
     baselines: Sequence[str],
     run_episodes: Callable[[Benchmark, BenchSettings, Results, str], None],
-) -> dict[str, table.Row]:
+) -> dict[str, scoring.Row]:
     """All that can be checked is checked before the first token is paid for."""
     if not importlib.util.find_spec("minisweagent"):
         raise UserError("the benchmarks need mini-swe-agent: install raypruner[agent]")
@@ -52,7 +52,7 @@ def run_bench(
         if not (paired := results.paired_tasks()):
             raise UserError("no task has run in every arm yet; raise token_budget, and run the same command again")
         scores = {arm.name: _scores(benchmark, results, arm, judge) for arm in arms}
-    rows = table.measure({arm.name: results.of(arm) for arm in arms}, scores, settings.prices)
+    rows = scoring.measure({arm.name: results.of(arm) for arm in arms}, scores, settings.prices)
     for name, row in rows.items():
         if row["pruner_faults"]:
             warnings.append(f"warning: {name} failed on {row['pruner_faults']} outputs, which stayed whole")
@@ -60,7 +60,7 @@ def run_bench(
         f"{benchmark}, {len(paired)} of {len(tasks)} tasks. Means for a task, with the change from no pruning and its "
         f"paired 95% interval. The score is {_SCALES.get(benchmark, 'the mean of five grades from 1 to 10')}."
     )
-    print(text := "\n\n".join([heading, table.as_text(rows), *warnings]))
+    print(text := "\n\n".join([heading, scoring.as_text(rows), *warnings]))
     publish(benchmark, settings, [settings.data or "the hub's"], rows, text)
     say(f"read the trajectories with: raypruner steps {shlex.quote(str(results.folder / 'trajectories'))}")
     return rows

@@ -6,25 +6,24 @@ from raypruner.support.storage import naming_storage
 from raypruner.training import job, stages
 from raypruner.training.settings import JobSettings
 from raypruner.training.sweep.job import Sweep
-from raypruner.training.sweep.report import Report
 from raypruner.training.sweep.space import SweepSettings, variants
 
 
-def run_job(settings: JobSettings) -> job.JobResult:
+def run_job(settings: JobSettings) -> None:
     with ray_fan_out(settings.labels.ray) as fan_out:
         prepared = stages.prepare(settings, fan_out)
     with ray_session():
-        return job.run_job(*prepared, _ray_cluster())
+        job.run_job(*prepared, _ray_cluster())
 
 
-def run_sweep(settings: SweepSettings, name: str = "sweep") -> Report:
+def run_sweep(settings: SweepSettings, name: str = "sweep") -> None:
     variants(settings)  # refuses a bad space before the data is read
     with ray_fan_out(settings.labels.ray) as fan_out:
         _, corpus, storage = stages.prepare(settings, fan_out)
     with naming_storage():
         sweep = Sweep(name, settings, corpus, storage)
         with ray_session():
-            return sweep.run(_ray_cluster())
+            sweep.run(_ray_cluster())
 
 
 def _ray_cluster() -> stages.Cluster:

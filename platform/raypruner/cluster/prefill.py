@@ -18,13 +18,12 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raypruner.backbone.torch_engine.hardware import settle_precision
 from raypruner.features.shards import read_shard
-from raypruner.support.console import say
+from raypruner.support.console import Ticker, say
 from raypruner.support.errors import UserError, summary
 from raypruner.support.placement import Placement
 from raypruner.support.storage import SHARED_STORAGE_ADVICE
 from raypruner.training.stages import PrefillTask
 
-_PROGRESS_EVERY_S = 5
 # An actor that dies this often is not unlucky: it may be out of memory.
 _ACTOR_RESTARTS = 5
 
@@ -73,17 +72,16 @@ def prefill(task: PrefillTask, step_count: int) -> tuple[list[str], dict[str, fl
     keys: dict[int, str] = {}
     work: Counter[str] = Counter()
     rank_bytes = 0
-    started = shown = time.monotonic()
+    started, ticker = time.monotonic(), Ticker(5)
     for result in _results(task):
         if "error" in result:
             raise UserError(result["error"])
         keys.update(zip(result.pop("indices"), result.pop("keys"), strict=True))
         rank_bytes = max(rank_bytes, result.pop("rank_weight_bytes"))
         work.update(result)
-        if len(keys) == step_count or time.monotonic() - shown > _PROGRESS_EVERY_S:
-            shown = time.monotonic()
-            stored = len(keys) - work["computed_steps"]
-            say(f"prefill: {len(keys)}/{step_count} steps ({stored} already stored), {shown - started:.0f} s")
+        stored, seconds = len(keys) - work["computed_steps"], time.monotonic() - started
+        report = say if len(keys) == step_count else ticker.say
+        report(f"prefill: {len(keys)}/{step_count} steps ({stored} already stored), {seconds:.0f} s")
     seconds = time.monotonic() - started
     measures = {
         **work,

@@ -8,20 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import raypruner
-from raypruner.cluster import local
-from raypruner.cluster.environment import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus
+from raypruner.cluster.local import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus, running
 from raypruner.support.errors import UserError, redact, summary
 from raypruner.support.processes import with_variables
 
 
 @contextmanager
-def ray_session(join_local: bool = True) -> Iterator[None]:
+def ray_session(join_local: bool = True, log_to_driver: bool = False) -> Iterator[None]:
     """Use the cluster at RAY_ADDRESS (as in a job), else that of `raypruner up`, else a private one for this block."""
     address = os.environ.get("RAY_ADDRESS")
     if address and address.startswith("http"):
         raise UserError(f"RAY_ADDRESS: {redact(address)} is a dashboard; use `ray job submit`, or unset it to run here")
     is_local = not address or USER_HOME in os.environ
-    if not address and join_local and (cluster := local.running()):
+    if not address and join_local and (cluster := running()):
         address = cluster.address
     if is_local:
         os.environ.update(LOOPBACK)
@@ -34,7 +33,7 @@ def ray_session(join_local: bool = True) -> Iterator[None]:
         return
     if is_local:
         ray_constants.ENABLE_RAY_CLUSTER = False  # Ray reads LOOPBACK only on import, which may be past
-    options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+    options: dict[str, Any] = {"log_to_driver": log_to_driver, "logging_level": logging.ERROR}
     if address:
         # The cluster may lack the package, or hold another version of it.
         code = {"py_modules": [str(Path(raypruner.__file__).parent)]}

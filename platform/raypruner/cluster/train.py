@@ -2,7 +2,6 @@
 
 import io
 import logging
-import queue
 import tempfile
 import threading
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from ray.train import Checkpoint, CheckpointConfig, FailureConfig, RunConfig, Sc
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Queue
 
 from raypruner.cluster.process_group import Rendezvous
 from raypruner.support.errors import UserError, redact
@@ -31,30 +31,14 @@ _STATE = "state.pt"
 _ENVIRONMENT = {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1"}
 
 
-class _Inbox:
-    """Carries reports from Ray Train's controller to the driver, and remembers a fault that no restart can cure."""
-
-    def __init__(self) -> None:
-        self._histories: queue.Queue[list[dict[str, float]] | None] = queue.Queue()
-        self._failure: str | None = None
-
-    def put(self, history: list[dict[str, float]] | None) -> None:
-        self._histories.put(history)
-
-    def get(self) -> list[dict[str, float]] | None:
-        return self._histories.get()
-
-    def failure(self, found: str | None = None) -> str | None:
-        self._failure = self._failure or found
-        return self._failure
-
-
 class _Forwarder(ray.train.UserCallback):
-    def __init__(self, inbox: Any) -> None:
-        self._inbox = inbox
+    """Ray Train calls this in its controller, from where a queue takes the reports to the driver."""
+
+    def __init__(self, reports: Queue) -> None:
+        self._reports = reports
 
     def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
-        ray.get(self._inbox.put.remote(metrics[0]["history"]))
+        self._reports.put(metrics[0]["history"])
 
 
 def train(
@@ -64,10 +48,12 @@ def train(
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     # Every submission is a run of its own in this folder, so that two equal jobs do not disturb each other.
     runs = task.checkpoint_folder / task.checkpoint().name.removesuffix(".pt")
-    inbox: Any = ray.remote(_Inbox).options(num_cpus=0, max_concurrency=4).remote()
+    states = map(read_if_present, _states(runs))
+    earlier = next((state for state in states if state and is_zipfile(io.BytesIO(state))), None)  # a whole one
+    reports, failures = (Queue(actor_options={"num_cpus": 0}) for _ in range(2))
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": ray.put((task, _latest_state(runs))), "placement": placement, "inbox": inbox},
+        train_loop_config={"job": ray.put((task, earlier)), "placement": placement, "failures": failures},
         torch_config=_NoRendezvous(),
         scaling_config=ScalingConfig(
             num_workers=placement.workers, use_gpu=bool(placement.gpus), resources_per_worker={"CPU": placement.cpus}
@@ -78,13 +64,13 @@ def train(
             storage_filesystem=runs.filesystem if isinstance(runs, S3Path) else None,
             checkpoint_config=CheckpointConfig(num_to_keep=1),
             failure_config=FailureConfig(max_failures=_RESTARTS),
-            callbacks=[_Forwarder(inbox)],  # type: ignore[list-item]
+            callbacks=[_Forwarder(reports)],  # type: ignore[list-item]
         ),
     )
     history: list[dict[str, float]] = []
 
     def follow() -> None:
-        while (reported := ray.get(inbox.get.remote())) is not None:
+        for reported in iter(reports.get, None):
             for metrics in reported[len(history) :]:
                 history.append(metrics)
                 on_epoch(metrics)
@@ -100,23 +86,18 @@ def train(
         cause = str(error).strip().splitlines()[-1]
         raise UserError(f"training failed {_RESTARTS + 1} times; a resubmit resumes it: {redact(cause)}") from None
     finally:
-        inbox.put.remote(None)
+        reports.put(None)
         follower.join()
-    if failure := ray.get(inbox.failure.remote()):
-        raise UserError(failure)
+    if not failures.empty():
+        raise UserError(failures.get())
     for state in _states(runs):
         state.unlink(missing_ok=True)
     remove_folder(runs / task.run_folder.name)
     return history
 
 
-def _latest_state(runs: Location) -> bytes | None:
-    """Return the furthest whole checkpoint that an earlier submission left."""
-    states = map(read_if_present, _states(runs))
-    return next((state for state in states if state and is_zipfile(io.BytesIO(state))), None)
-
-
 def _states(runs: Location) -> list[Location]:
+    """List the checkpoints of all submissions, from the furthest epoch down."""
     found: list[Location] = list(runs.rglob(_STATE))
     return sorted(found, key=lambda path: Path(str(path)).parent.name, reverse=True)
 
@@ -134,8 +115,8 @@ class _NoRendezvous(TorchConfig):
 
 
 def _work(arguments: dict[str, Any]) -> None:
-    placement, inbox = arguments["placement"], arguments["inbox"]
-    if ray.get(inbox.failure.remote()):  # restarted after a fault that it would only meet again
+    placement, failures = arguments["placement"], arguments["failures"]
+    if not failures.empty():  # restarted after a fault that it would only meet again
         return
     placement.use_threads()
     rank, device = ray.train.get_context().get_world_rank(), ray.train.torch.get_device()
@@ -149,7 +130,7 @@ def _work(arguments: dict[str, Any]) -> None:
         task, state = ray.get(arguments["job"])
         _fit(task, state, device)
     except UserError as error:
-        ray.get(inbox.failure.remote(str(error)))
+        failures.put(str(error))
         if placement.workers > 1:
             raise  # so that Ray ends the others, which wait for this one
     if dist.is_initialized():

@@ -15,7 +15,7 @@ from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.support.errors import UserError, summary
 from raypruner.support.placement import Placement
 from raypruner.support.processes import with_variables
-from raypruner.tracking.record import RunRecord
+from raypruner.tracking.runs import RunRecord
 from raypruner.training.sweep.job import Sweep
 from raypruner.training.sweep.space import SEED, VARIANT, Point, Search
 from raypruner.training.sweep.trial import Tasks, record_so_far, save_scores

@@ -44,13 +44,6 @@ def sweep(
     run_sweep(settings, Path(config).stem)
 
 
-def demo() -> None:
-    """Train on the bundled sample, and prune one output through the live endpoint."""
-    from raypruner.commands.demo import run_demo
-
-    run_demo()
-
-
 def register(run_folder: str, overrides: Overrides = None) -> None:
     """Log and register a run that finished while MLflow was down. Takes mlflow.* settings."""
     from raypruner.tracking.runs import register_saved_run
@@ -60,4 +53,4 @@ def register(run_folder: str, overrides: Overrides = None) -> None:
     say(f"registered as {register_saved_run(locate(run_folder), settings.mlflow)}")
 
 
-COMMANDS = (train, sweep, demo, register)
+COMMANDS = (train, sweep, register)

@@ -7,12 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
-from raypruner.evaluation import plots
 from raypruner.evaluation.evaluate import EvalSettings, Evaluation, Scorecard
-from raypruner.evaluation.labelled_lines import LENGTHS, LabelledLines
+from raypruner.evaluation.labelled_lines import LENGTHS, LabelledLines, write_plots
 from raypruner.evaluation.page import Shown, outputs_page
-from raypruner.evaluation.publish import publish
-from raypruner.evaluation.tables import figure, markdown, with_interval
+from raypruner.evaluation.tables import figure, markdown, publish, with_interval
 from raypruner.heads.metrics import TITLES
 from raypruner.logs.kinds import KINDS
 from raypruner.support.console import say
@@ -94,7 +92,7 @@ class EvalReport:
     def _write(self, folder: Path) -> None:
         if not self._lines:
             return
-        plots.write(folder, self._lines, self._scored)
+        write_plots(folder, self._lines, self._scored)
         for number, (name, card) in enumerate(self._cards.items(), 1):
             rows = zip(self._found.first_steps, card.delivered, self._found.labels, strict=False)
             shown = (Shown(step, kept.tolist(), needed.tolist()) for step, kept, needed in rows)

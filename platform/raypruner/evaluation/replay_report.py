@@ -10,9 +10,8 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from raypruner.evaluation.contenders import check_baselines, load_contenders
-from raypruner.evaluation.publish import publish
 from raypruner.evaluation.replay import Replay, ReplaySettings
-from raypruner.evaluation.tables import markdown
+from raypruner.evaluation.tables import markdown, publish
 from raypruner.logs.reading import read_runs
 from raypruner.pruning.policy import Policy
 from raypruner.support.console import Ticker, say

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from raypruner.proxy.savings import summarise
 from raypruner.proxy.store import Store
 from raypruner.support.errors import summary
-from raypruner.tracking.connection import connect, experiment_id
-from raypruner.tracking.settings import TrackingSettings
+from raypruner.tracking.connection import TrackingSettings, connect, experiment_id
 
 logger = logging.getLogger(__name__)
 

@@ -1,13 +1,22 @@
-"""Which MLflow to talk to."""
+"""The `mlflow.*` settings, and the client for the MLflow that they name."""
 
 import logging
 import os
 from typing import Any
 
 from filelock import FileLock
+from pydantic import Field
 
+from raypruner.support.settings import Settings
 from raypruner.support.storage import home, make_private
-from raypruner.tracking.settings import TrackingSettings
+
+
+class TrackingSettings(Settings):
+    uri: str | None = None
+    experiment: str = Field(default="raypruner", min_length=1)
+    artifacts: str | None = None
+    run_name: str | None = None
+    model_name: str = Field(default="raypruner", pattern=r"^[\w.-]+$")
 
 
 def default_uri() -> str:

@@ -9,8 +9,8 @@ from raypruner.heads.saved_head import SavedHead
 from raypruner.pruning.guards import GuardConfig
 from raypruner.pruning.target import Target
 from raypruner.support.settings import Settings
+from raypruner.tracking.connection import TrackingSettings
 from raypruner.tracking.registry import load_head
-from raypruner.tracking.settings import TrackingSettings
 
 
 class PruneSettings(Settings):

@@ -1,22 +1,50 @@
 """Logging a run. MLflow failing never stops the job."""
 
 import contextlib
+import re
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import BaseModel, Field
+
 from raypruner import __version__
 from raypruner.support.console import say
-from raypruner.support.errors import UserError, summary
+from raypruner.support.errors import UserError, redact, summary
 from raypruner.support.storage import Location
-from raypruner.tracking.connection import connect, experiment_id
-from raypruner.tracking.record import RunRecord
-from raypruner.tracking.settings import TrackingSettings
+from raypruner.tracking.connection import TrackingSettings, connect, experiment_id
 
 DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
 _LONGEST_TAG = 8000
+
+
+class RunRecord(BaseModel):
+    """What MLflow is told of a run. It is also saved beside the head, so an outage loses nothing."""
+
+    format_version: int = 1
+    name: str
+    parameters: dict[str, str]
+    epochs: list[dict[str, float]] = []
+    metrics: dict[str, float] = {}
+    tags: dict[str, str] = {}
+    run_id: str | None = Field(default=None, pattern=r"^\w+$")
+    logged: bool = False
+    """Whether MLflow has all of it."""
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Put nested values under dotted keys, as overrides name them."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+def flat_parameters(values: dict[str, Any]) -> dict[str, str]:
+    """Flatten settings for MLflow, with no credentials and only the characters that it takes in a name."""
+    return {re.sub(r"[^\w. -]", "_", name): redact(str(value)) for name, value in flatten(values).items()}
 
 
 class TrackedRun:

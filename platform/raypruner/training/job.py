@@ -1,15 +1,12 @@
 """The main job: read, prefill, train, register."""
 
-from dataclasses import dataclass
-
 from raypruner.features.store import FeatureStore
 from raypruner.heads.saved_head import SavedHead
 from raypruner.support.console import say
 from raypruner.support.llm import LlmSettings
 from raypruner.support.prefetch import FanOut, in_process
 from raypruner.support.storage import Location, locate, naming_storage, write_bytes
-from raypruner.tracking.record import RunRecord
-from raypruner.tracking.runs import TrackedRun
+from raypruner.tracking.runs import RunRecord, TrackedRun
 from raypruner.training import stages
 from raypruner.training.corpus import Corpus
 from raypruner.training.loop import best_scores
@@ -17,14 +14,6 @@ from raypruner.training.settings import JobSettings
 from raypruner.training.task import TrainingTask
 
 _SHOWN_SCORES = ("precision", "recall", "f1", "best_f1", "auc", "cut_at_90")
-
-
-@dataclass(frozen=True)
-class JobResult:
-    head_folder: Location
-    model_uri: str | None
-    """It is None if MLflow could not be reached."""
-    metrics: dict[str, float]
 
 
 def dry_run(settings: JobSettings, fan_out: FanOut = in_process) -> str:
@@ -38,12 +27,27 @@ def dry_run(settings: JobSettings, fan_out: FanOut = in_process) -> str:
         return describe(plan(settings, corpus, FeatureStore(storage / "features")), settings)
 
 
-def run_job(settings: JobSettings, corpus: Corpus, storage: Location, cluster: stages.Cluster) -> JobResult:
+def run_job(settings: JobSettings, corpus: Corpus, storage: Location, cluster: stages.Cluster) -> None:
     """Run the job on what `stages.prepare` returned."""
     run_folder = storage / "runs" / stages.unique_name()
     record = RunRecord(name=settings.mlflow.run_name or run_folder.name, parameters=stages.parameters(settings, corpus))
+    asked, store = settings.resources, FeatureStore(storage / "features")
+    for_prefill, keys = stages.place_prefill(settings, cluster), "resources.train_workers, train_cpus, train_gpus"
+    for_training = cluster.place(keys, asked.train_workers, asked.train_cpus, asked.train_gpus, asked.wait_s)
+
+    def on_epoch(metrics: dict[str, float]) -> None:
+        progress = f"epoch {metrics['epoch']}/{settings.train.epochs}"
+        say(f"{progress}: loss {metrics['train_loss']:.4f}, validation F1 at best {metrics['val_best_f1']:.3f}")
+        tracked.add_epoch(metrics)
+
     with TrackedRun(settings.mlflow, record) as tracked, naming_storage():
-        _prefill_and_train(settings, corpus, storage, run_folder, tracked, cluster)
+        with stages.written_shards(settings, corpus, run_folder / "shards", for_prefill.workers) as shards:
+            tracked.start()
+            train, validation, work = stages.prefill_samples(settings, corpus, shards, store, for_prefill, cluster)
+        say(f"training on {for_training.describe()}")
+        recipe = settings.backbone, settings.context, settings.head, settings.train
+        task = TrainingTask(store, train, validation, *recipe, run_folder, storage / "checkpoints")
+        record.metrics.update(best_scores(cluster.train(task, for_training, on_epoch), settings.train), **work)
         if settings.save_to:
             SavedHead.load(run_folder / "head").save(locate(settings.save_to))
         write_bytes(run_folder / "run.json", record.model_dump_json(indent=1).encode())
@@ -56,34 +60,3 @@ def run_job(settings: JobSettings, corpus: Corpus, storage: Location, cluster: s
     else:
         say(f"saved, but not in MLflow; later run: {stages.shell_command(settings, 'register', str(run_folder))}")
     say(f"serve it with: {stages.serve_command(settings, settings.save_to or str(run_folder / 'head'))}")
-    return JobResult(run_folder / "head", model_uri, record.metrics)
-
-
-def _prefill_and_train(
-    settings: JobSettings,
-    corpus: Corpus,
-    storage: Location,
-    run_folder: Location,
-    tracked: TrackedRun,
-    cluster: stages.Cluster,
-) -> None:
-    asked, store = settings.resources, FeatureStore(storage / "features")
-    for_prefill = stages.place_prefill(settings, cluster)
-    keys = "resources.train_workers, train_cpus, train_gpus"
-    for_training = cluster.place(keys, asked.train_workers, asked.train_cpus, asked.train_gpus, asked.wait_s)
-    with stages.written_shards(settings, corpus, run_folder / "shards", for_prefill.workers) as shards:
-        tracked.start()
-        samples, validation, prefill_metrics = stages.prefill_samples(
-            settings, corpus, shards, store, for_prefill, cluster
-        )
-
-    def on_epoch(metrics: dict[str, float]) -> None:
-        progress = f"epoch {metrics['epoch']}/{settings.train.epochs}"
-        say(f"{progress}: loss {metrics['train_loss']:.4f}, validation F1 at best {metrics['val_best_f1']:.3f}")
-        tracked.add_epoch(metrics)
-
-    say(f"training on {for_training.describe()}")
-    recipe = settings.backbone, settings.context, settings.head, settings.train
-    task = TrainingTask(store, samples, validation, *recipe, run_folder, storage / "checkpoints")
-    history = cluster.train(task, for_training, on_epoch)
-    tracked.record.metrics.update(best_scores(history, settings.train), **prefill_metrics)

@@ -8,7 +8,7 @@ from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingCon
 from raypruner.heads.token_head import HeadConfig
 from raypruner.labelling.settings import LabelSettings
 from raypruner.support.settings import Settings
-from raypruner.tracking.settings import TrackingSettings
+from raypruner.tracking.connection import TrackingSettings
 from raypruner.training.config import TrainConfig
 
 

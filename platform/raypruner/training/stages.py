@@ -28,7 +28,7 @@ from raypruner.support.storage import (
     make_private,
     remove_folder,
 )
-from raypruner.tracking.record import flat_parameters
+from raypruner.tracking.runs import flat_parameters
 from raypruner.training.batches import NO_FOLD, Sample
 from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, read_corpus
 from raypruner.training.folds import deal_folds

@@ -10,8 +10,7 @@ from raypruner.features.store import FeatureStore
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, redact
 from raypruner.support.storage import Location, read_if_present, write_bytes
-from raypruner.tracking.record import RunRecord
-from raypruner.tracking.runs import DESCRIPTION_TAG, PARENT_TAG, TrackedRun
+from raypruner.tracking.runs import DESCRIPTION_TAG, PARENT_TAG, RunRecord, TrackedRun
 from raypruner.training import stages
 from raypruner.training.corpus import Corpus
 from raypruner.training.loop import best_scores
@@ -44,7 +43,7 @@ class Sweep:
         self._trials: dict[str, Trial] = {}
         self._tracking = True
 
-    def run(self, cluster: stages.Cluster) -> Report:
+    def run(self, cluster: stages.Cluster) -> None:
         settings, done = self._settings, sum(self._trial(point).done for point in self._points())
         count = len(self._variants) if self._search.is_grid else self._search.samples
         say(f"sweep: {count} variants x {len(self._seeds)} seeds, {done} done before")
@@ -61,9 +60,8 @@ class Sweep:
             trials = list(self._trials.values())
             if not any(trial.done for trial in trials):
                 raise UserError(f"every trial failed, the first with: {trials[0].record.tags.get('failure')}")
-            self._publish(report := Report(trials, self._corpus, self._search.measure), shards)
+            self._publish(Report(trials, self._corpus, self._search.measure), shards)
         save_record(self._folder, self._parent.record)
-        return report
 
     def on_epochs(self, point: Point, history: Sequence[dict[str, float]]) -> None:
         if SEED not in point and point not in self._suggested:

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raypruner.evaluation import plots
-from raypruner.evaluation.labelled_lines import LabelledLines
+from raypruner.evaluation.labelled_lines import LabelledLines, write_plots
 from raypruner.evaluation.page import Shown, outputs_page, spread
 from raypruner.evaluation.tables import markdown, with_interval
 from raypruner.features.shards import read_shard
@@ -80,7 +79,7 @@ class Report:
         ]
         (folder / "ablation.json").write_text(json.dumps(rows, indent=1))
         (folder / "ablation.md").write_text(self.table() + "\n", encoding="utf-8")
-        plots.write(folder, self._lines, {name: self._scored[name] for name in list(self.rows)[:_MOST_PLOTTED]})
+        write_plots(folder, self._lines, {name: self._scored[name] for name in list(self.rows)[:_MOST_PLOTTED]})
         (folder / "outputs.html").write_text(self._page(shards), encoding="utf-8")
 
     def _page(self, shards: Sequence[Location]) -> str:

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 from raypruner.heads.metrics import Measure
 from raypruner.support.errors import UserError, require
 from raypruner.support.settings import Settings, changed
-from raypruner.tracking.record import flatten
+from raypruner.tracking.runs import flatten
 from raypruner.training.settings import JobSettings
 
 MAX_TRIALS = 2000

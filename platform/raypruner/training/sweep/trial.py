@@ -8,8 +8,7 @@ import safetensors.numpy
 
 from raypruner.features.store import FeatureStore
 from raypruner.support.storage import Location, read_if_present, write_bytes
-from raypruner.tracking.record import RunRecord
-from raypruner.tracking.runs import TrackedRun
+from raypruner.tracking.runs import RunRecord, TrackedRun
 from raypruner.training.batches import Sample
 from raypruner.training.settings import JobSettings
 from raypruner.training.stages import feature_identity
