@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API, and the same on Vertex AI."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,14 @@ from raypruner.logs.chat import Item, mapping, objects
 THINKING_REFUSAL = "bound to a different conversation"
 _MARK = "cache_control"
 _CACHEABLE = ("text", "image", "document", "tool_use", "tool_result")
-_CLAUDE_VERSION = re.compile(r"claude-[a-z]+-(\d{1,2})(?!\d)(?:[-.](\d)(?!\d))?")
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?", re.IGNORECASE)
+_UNVERSIONED = re.compile(r"(?:^|claude-)(?:fable|mythos|opus|sonnet|haiku)\b|application-inference-profile/")
 
 
 class AnthropicMessages(ChatApi):
-    name, maker, paths = "anthropic", "anthropic", re.compile(r"/messages$")
+    name, maker = "anthropic", "anthropic"
+    # OpenAI's threads have messages too.
+    paths = re.compile(r"^(?!.*/(?:threads|chat/completions)/).*/messages(?P<counts>/count_tokens)?$")
 
     def recognises(self, body: Body) -> bool:
         return any(_has_block(item, "tool_use", "tool_result") for item in objects(body.get("messages")))
@@ -26,11 +29,27 @@ class AnthropicMessages(ChatApi):
         return CacheEdit(unstable is not None and _move_breakpoints(body, unstable))
 
 
+class VertexMessages(AnthropicMessages):
+    maker = "vertex"
+    paths = re.compile(
+        r"/publishers/anthropic/models/(?:(?P<counts>count-tokens)|(?P<model>[^/:]+)):(?:rawPredict|streamRawPredict)$"
+    )
+
+
 def binds_thinking(body: Body, model: str) -> bool:
-    """Claude 5.1 and later refuse a thinking block once anything before it has changed, through any API."""
+    """Claude 5.1 and later refuse a thinking block once anything before it has changed, through any API.
+
+    An alias or an inference profile, whose name has no version, is taken for such a model.
+    """
     version = _CLAUDE_VERSION.search(model)
-    by_name = version and (int(version[1]), int(version[2] or 0)) >= (5, 1)
+    by_name = (int(version[1]), int(version[2] or 0)) >= (5, 1) if version else _UNVERSIONED.search(model)
     return bool(by_name or mapping(body.get("thinking")).get("block_binding"))
+
+
+def clears_outputs(body: Body) -> bool:
+    """Tell whether the request asks the server to drop old tool results."""
+    edits = objects(mapping(body.get("context_management")).get("edits"))
+    return any(str(edit.get("type")).startswith("clear_tool_uses") for edit in edits)
 
 
 def _has_block(item: Item, *kinds: str) -> bool:

@@ -22,11 +22,18 @@ class ChatApi(ABC):
     name: str
     maker: str
     paths: re.Pattern[str]
-    """The pattern matches the end of a path."""
+    """The pattern matches the end of a path. Its optional groups `counts` and `model` fill in the `Route`."""
     history_field = "messages"
 
     def recognises(self, body: Body) -> bool:
         return bool(body.get(self.history_field))
+
+    def unpack(self, body: Body) -> Body:
+        """Return the request, which some routes wrap in another."""
+        return body
+
+    def pack(self, body: Body, request: Body) -> None:  # noqa: B027
+        """Put a changed request back, if `unpack` made a copy."""
 
     def messages(self, body: Body, items: list[Any]) -> list[Message]:
         """Parse the history. Outputs are read and written at each message's `place` among the items."""

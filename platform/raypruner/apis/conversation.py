@@ -1,20 +1,27 @@
 """A request to a chat API, seen as the tool outputs that it holds."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from raypruner.apis.anthropic_messages import binds_thinking
+from raypruner.apis.anthropic_messages import binds_thinking, clears_outputs
 from raypruner.apis.base import Body, CacheEdit, Place
 from raypruner.apis.routes import Route, api_of
-from raypruner.logs.chat import objects, text_fields
-from raypruner.logs.harness import OUTPUT_WRAPPER, WRAPPER_ALONE, Span, spans_of
+from raypruner.logs.chat import mapping, objects, text_fields
+from raypruner.logs.envelopes import Span, cut_at, spans_of
+from raypruner.logs.harness import OUTPUT_WRAPPER, WRAPPER_ALONE
 from raypruner.logs.run import Run
-from raypruner.logs.step import Message, Step
+from raypruner.logs.step import Call, Message, Step
 from raypruner.logs.text_calls import with_text_calls
 from raypruner.support.digest import digest
+
+# Claude Code's, opencode's and Codex's.
+_RUN_HEADERS = ("x-claude-code-session-id", "x-opencode-session-id", "session-id", "session_id", "x-session-id")
+_SESSION_IN_USER_ID = re.compile(r'(?:"session_id": ?"|_session_)([\w-]+)')
+_RUN_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 Field = tuple[Any, Any]
 """A container, and the key of a string in it."""
@@ -37,7 +44,7 @@ class Text:
     span: Span
 
     def write(self, text: str) -> None:
-        self.pieces[self.number] = self.span.raw if text == self.span.output else self.span.encode(text)
+        self.pieces[self.number] = self.span.encode(text)
         self.field[0][self.field[1]] = "".join(self.pieces)
 
 
@@ -57,9 +64,10 @@ class Output:
 class Conversation:
     def __init__(self, body: Body, route: Route | None = None) -> None:
         """Writing to an output's text changes `body`."""
-        self.body, self.api = body, route.api if route else api_of(body)
-        self.items: list[Any] = items if isinstance(items := body.get(self.api.history_field), list) else []
-        self.model = str(body.get("model") or "")
+        self._body, self.api = body, route.api if route else api_of(body)
+        self._request = request = self.api.unpack(body)
+        self.items: list[Any] = items if isinstance(items := request.get(self.api.history_field), list) else []
+        self.model = (route and route.model) or str(request.get("model") or "")
         self.messages = messages = self.messages_now()
         self.run = run_key(messages)
         turns = [index for index, message in enumerate(messages) if message.role == "assistant"]
@@ -71,24 +79,47 @@ class Conversation:
         """Build the conversation of a logged run, which has no raw request."""
         return _LoggedConversation(messages, model)
 
+    @property
+    def body(self) -> Body:
+        """The body to send holds all that was written."""
+        self.api.pack(self._body, self._request)
+        return self._body
+
+    @property
+    def server_clears_outputs(self) -> bool:
+        return clears_outputs(self._request)
+
+    @property
+    def server_keeps_history(self) -> bool:
+        """The request refers to earlier turns that the provider has stored, and does not hold them."""
+        return bool(self._request.get("previous_response_id") or self._request.get("conversation"))
+
+    def agent_run_id(self, headers: Mapping[str, str]) -> str | None:
+        """Return the agent's own name for its run, which subagents and compactions share. Headers are lower case."""
+        in_body = _SESSION_IN_USER_ID.findall(str(mapping(self._request.get("metadata")).get("user_id")))
+        return next(filter(_RUN_ID.fullmatch, [*(headers.get(name, "") for name in _RUN_HEADERS), *in_body]), None)
+
     def messages_now(self) -> tuple[Message, ...]:
         """Return the messages with all that was written to the outputs."""
-        return tuple(with_text_calls(self.api.messages(self.body, self.items)))
+        return tuple(with_text_calls(self.api.messages(self._request, self.items)))
 
     def step_now(self, output: Output) -> Step:
         """Return the output's step with the history as the model gets it."""
         return replace(output.step, history=self.messages_now()[: len(output.step.history)])
 
+    def is_append_only(self, model_binds: bool = False) -> bool:
+        """Tell whether an output must stay as the model first read it. `model_binds` overrides the model's name."""
+        return model_binds or binds_thinking(self._request, self.model)
+
     def has_bound_thinking(self, model_binds: bool = False) -> bool:
-        """Tell whether the history holds thinking that a change would break. `model_binds` overrides the name."""
-        binds = model_binds or binds_thinking(self.body, self.model)
-        return binds and any(map(self.api.has_thinking, objects(self.items)))
+        """Tell whether the history already holds thinking that a change would break."""
+        return self.is_append_only(model_binds) and any(map(self.api.has_thinking, objects(self.items)))
 
     def keep_cache_warm(self, first_unstable: Output | None, may_add_marks: bool) -> CacheEdit:
         """Place the breakpoints so that the next request can read the cache. Call it after the last write."""
         settled = [output.place for output in self.outputs if may_add_marks and output.turns_since]
         unstable = first_unstable.place if first_unstable else None
-        return self.api.mark_cache(self.body, self.model, unstable, settled) if self.items else CacheEdit()
+        return self.api.mark_cache(self._request, self.model, unstable, settled) if self.items else CacheEdit()
 
     def _fields(self, index: int) -> list[Field]:
         if not (place := self.messages[index].place):
@@ -111,27 +142,23 @@ class Conversation:
                 is_output, has_harness = wrapper and (has_harness or not wrapper["plain_word"]), bool(wrapper)
                 if not is_output:
                     continue
-            for text in _texts_in(self._fields(index), message.sent_as_user):
+            for text in _texts_in(call, self._fields(index), message.sent_as_user):
                 output, turns_since = text.span.output, len(self.turn_starts) - turns_before
                 # Some models number their calls from 0 in every turn, so a repeat can be equal in all else.
                 seen[content := digest(self.run, call.id, call.name, call.argument_text(), output)] += 1
-                own = step if output is step.output else replace(step, output=output)
-                yield Output(digest(content, seen[content]), own, text, index, message.place, turns_since)
+                yield Output(
+                    digest(content, seen[content]), text.span.step_of(step), text, index, message.place, turns_since
+                )
 
 
-def _texts_in(fields: list[Field], sent_as_user: bool) -> Iterator[Text]:
-    previous = ""
-    for holder, key in fields:
-        whole, pieces, end = holder[key], [], 0
+def _texts_in(call: Call, fields: list[Field], sent_as_user: bool) -> Iterator[Text]:
+    texts, previous = [holder[key] for holder, key in fields], ""
+    for field, text, spans in zip(fields, texts, spans_of(call, texts), strict=True):
         # OpenHands gives the wrapper a block of its own. Any other block without a wrapper may be a person's.
-        if not sent_as_user or OUTPUT_WRAPPER.match(whole) or WRAPPER_ALONE.fullmatch(previous):
-            spans = spans_of(whole)
-            for span in spans:
-                pieces += [whole[end : span.start], span.raw]
-                end = span.start + len(span.raw)
-            pieces.append(whole[end:])
-            yield from (Text((holder, key), pieces, 2 * n + 1, span) for n, span in enumerate(spans))
-        previous = whole
+        if not sent_as_user or OUTPUT_WRAPPER.match(text) or WRAPPER_ALONE.fullmatch(previous):
+            pieces = cut_at(text, spans)
+            yield from (Text(field, pieces, 2 * number + 1, span) for number, span in enumerate(spans))
+        previous = text
 
 
 class _LoggedConversation(Conversation):
@@ -148,6 +175,5 @@ class _LoggedConversation(Conversation):
         return tuple(messages)
 
     def _fields(self, index: int) -> list[Field]:
-        content, blocks = self._logged[index].content, self._logged[index].blocks
-        texts = self._texts[index] = list(blocks) if len(blocks) > 1 and "\n".join(blocks) == content else [content]
+        texts = self._texts[index] = list(self._logged[index].texts())
         return [(texts, number) for number in range(len(texts))]

@@ -9,7 +9,8 @@ from raypruner.logs.chat import Item
 
 
 class OpenAiResponses(ChatApi):
-    name, maker, paths, history_field = "openai_responses", "openai", re.compile(r"/responses$"), "input"
+    name, maker, history_field = "openai_responses", "openai", "input"
+    paths = re.compile(r"/responses(?P<counts>/compact|/input_tokens)?$")
 
     def has_thinking(self, item: Item) -> bool:
         return item.get("type") == "reasoning"

@@ -1,6 +1,5 @@
 """Steps with their place in a run, and the corpus records that they are written as."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -60,11 +59,11 @@ class Entry:
             "step_idx": self.index,
             "repo": run.repo,
             "source": run.origin,
-            "history": list(map(_as_dict, step.history)),
+            "history": list(map(Message.to_dict, step.history)),
             "thought": step.thought,
             "tool_call": {"name": step.call.name, "arguments": step.call.arguments},
             "tool_response": step.output,
-            "next_turn": list(map(_as_dict, self.later()[:2])),
+            "next_turn": list(map(Message.to_dict, self.later()[:2])),
             **counted,
         }
 
@@ -78,7 +77,7 @@ def entries_of(found: Run | Recorded) -> Iterator[Entry]:
     if isinstance(found, Recorded):
         yield Entry(found.run, len(found.step.history) + 1, found.step, found.row)
     else:
-        yield from (Entry(found, index, step) for index, step in found.steps())
+        yield from (Entry(found, index, step) for index, step in found.outputs())
 
 
 def with_call_ids(run: Run) -> Run:
@@ -94,22 +93,6 @@ def with_call_ids(run: Run) -> Run:
         number = next(n for n, call in enumerate(run.messages[turn].calls) if call is step.call)
         messages[index] = replace(messages[index], call_id=messages[turn].calls[number].id)
     return replace(run, messages=tuple(messages))
-
-
-def _as_dict(message: Message) -> dict[str, Any]:
-    written: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.calls:
-        written["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-            }
-            for call in message.calls
-        ]
-    if message.call_id:
-        written["tool_call_id"] = message.call_id
-    return written
 
 
 class RunsOfRecords:

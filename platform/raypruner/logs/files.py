@@ -14,7 +14,7 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any, NoReturn, TypeVar
 
-import pyarrow.parquet
+import zstandard
 from pydantic import BaseModel, ValidationError
 
 from raypruner.logs.locations import find_files
@@ -71,7 +71,7 @@ def read_values(
                 yield from _json_values(str(path), _lines(path, file, on_problem, limit), on_problem, limit)
     except UnicodeDecodeError:
         on_problem(str(path), "not UTF-8 text")
-    except (OSError, zlib.error, pyarrow.ArrowException) as error:
+    except (OSError, zlib.error, zstandard.ZstdError) as error:
         on_problem(str(path), f"cannot be read: {summary(error)}")
 
 
@@ -102,7 +102,7 @@ def _lines(path: Location, file: IO[bytes], on_problem: OnProblem, limit: int) -
         on_cut = partial(on_problem, str(path), "cannot be read to its end: the gzip stream is cut off")
         file = io.BufferedReader(_TruncatedGzip(gzip.GzipFile(fileobj=file), on_cut), 2**16)
     elif path.suffix.lower() == ".zst":
-        file = io.BufferedReader(pyarrow.CompressedInputStream(file, "zstd"), 2**16)
+        file = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), 2**16)
     for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
         if len(line) > limit:
             on_problem(f"{path}:{number}", f"the record is over {limit >> 20} MiB")
@@ -112,9 +112,14 @@ def _lines(path: Location, file: IO[bytes], on_problem: OnProblem, limit: int) -
 
 
 def _parquet_rows(path: Location, file: IO[bytes]) -> Iterator[tuple[str, Any]]:
-    batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=16)
-    for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-        yield f"{path}: row {number}", _without_nulls(row)
+    import pyarrow.parquet  # a plain install lacks it
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(file).iter_batches(batch_size=16)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield f"{path}: row {number}", _without_nulls(row)
+    except pyarrow.ArrowException as error:
+        raise OSError(str(error)) from None
 
 
 def _without_nulls(value: Any) -> Any:

@@ -1,9 +1,8 @@
 """The text that harnesses put around outputs and into user messages. The log readers and the proxy share it."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+
+from raypruner.logs.step import Message
 
 OUTPUT_WRAPPER = re.compile(
     r'\s*(?:<returncode>|\{\s*"returncode"|OBSERVATION:|EXECUTION RESULT of |(?P<plain_word>Observation:))'
@@ -17,33 +16,44 @@ INSERTED_TEXT = re.compile(
     r"|^Caveat: The messages below[^\n]*",
     re.MULTILINE | re.DOTALL,
 )
-# mini-swe-agent's default template writes a command's lines into one JSON string, or its two ends into two.
-_MINI_START = re.compile(r'\{\n  "returncode": -?\d+,\n  "output')
-_MINI_OUTPUT = re.compile(r'\n  "output(?:_head|_tail)?": ("[^"\\\n]*+(?:\\.[^"\\\n]*+)*+")')
-_HTML_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&'"}
+SLASH_COMMAND = re.compile(r"\s*<command-message>")
+"""Claude Code follows such a command with its text, as if the person had written that."""
+# Harnesses name their tags with a hyphen or an underscore. Those of a benchmark's template hold the task.
+_NOTICE = re.compile(
+    r"^[ \t]*<((?!(?:pr|issue)_description|user_(?:query|message))[a-z]+(?:[-_][a-z]+)+|heartbeat|skill)(?: [^<>\n]*)?>"
+    r".*?(?:</\1>|\Z)"
+    r"|^\[(?:Request interrupted by user|Image(?:: source| source|: original)|Your previous response)[^\n]*",
+    re.MULTILINE | re.DOTALL,
+)
+_HARNESS_MESSAGE = re.compile(
+    r"Base directory for this skill:|Tool loaded\.$|Continue from where you left off\.$|Stop hook feedback:"
+    r"|A session-scoped Stop hook|The user just ran /|This session is being continued from|Another Claude session sent"
+    r"|Another language model started to solve|Warning: (?:apply_patch was|The maximum number of unified)"
+    r"|Called the \w+ tool with the following input|Continue if you have next steps|What did we do so far\?$"
+    r"|The conversation history before this point|Please continue working on the task|Tool call error:"
+    r"|Please always provide EXACTLY ONE|Format error:|Your output was not formatted correctly"
+)
+_COMMAND_PART = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*+)*+)</command-\1>")
+_QUEUED = re.compile(
+    r"The user sent (?:a new|the following) message[^\n]{0,80}:\n(.*?)(?:\n\nIMPORTANT|</|\Z)", re.DOTALL
+)
+_REQUEST_HEADING = "## My request for Codex:"
 
 
-class Span(NamedTuple):
-    """An output inside a result's text. `encode` writes another output in the same way."""
-
-    start: int
-    raw: str
-    output: str
-    encode: Callable[[str], str] = str
-
-
-def spans_of(text: str) -> list[Span]:
-    """Find the outputs inside an envelope. Text in no envelope is one output."""
-    try:
-        spans = list(_mini_spans(text))
-    except (ValueError, RecursionError):
-        spans = []
-    return spans or [Span(0, text, text)]
+def typed_text(text: str) -> str:
+    """Return the part of a user message that the person typed."""
+    command = dict(_COMMAND_PART.findall(text))
+    # Commands such as /model only set something, and take a word or two.
+    if command and (SLASH_COMMAND.match(text) or len(command.get("args", "").split()) > 3):
+        return f"{command.get('name', '')} {command.get('args', '')}".strip()
+    if text.startswith("<system-reminder>") and (queued := _QUEUED.search(text)):
+        return queued[1].strip()
+    text = _NOTICE.sub("", INSERTED_TEXT.sub("", text.rpartition(_REQUEST_HEADING)[2])).strip()
+    return "" if _HARNESS_MESSAGE.match(text) else text
 
 
-def _mini_spans(text: str) -> Iterator[Span]:
-    if _MINI_START.match(text) and json.loads(text):
-        for found in _MINI_OUTPUT.finditer(text):
-            yield Span(
-                found.start(1), found[1], json.loads(found[1]), lambda new: json.dumps(new).translate(_HTML_ESCAPES)
-            )
+def is_skill_body(message: Message, previous: Message) -> bool:
+    """A skill's or a command's text comes as the user message after the one that starts it."""
+    starts_skill = previous.role == "tool" and previous.content.startswith("Launching skill")
+    starts_command = previous.role == "user" and len(previous.texts()) == 1 and SLASH_COMMAND.match(previous.content)
+    return bool(starts_skill or starts_command) and not SLASH_COMMAND.match(message.content)

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, StrictStr, model_validator
 
-from raypruner.logs.step import Call, Step
+from raypruner.logs.chat import in_chat_format
+from raypruner.logs.step import Call, Step, arguments_in
 from raypruner.support.errors import require
 from raypruner.text.lines import from_splitlines_numbers, split_lines
 
@@ -42,6 +43,15 @@ class _Call(_Function):
     type: str | None = None
     function: _Function | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_arguments(cls, call: Any) -> Any:
+        """Anthropic calls them `input`, and LangChain `args`. OpenAI's custom tools have them one level down."""
+        if not isinstance(call, dict) or call.get("arguments") is not None:
+            return call
+        call = call | call["custom"] if isinstance(call.get("custom"), dict) else call
+        return call | {"arguments": arguments_in(call)}
+
 
 class _Block(BaseModel):
     text: str | None = None
@@ -54,12 +64,16 @@ class _Message(BaseModel):
     tool_call_id: _Name = None
 
 
+_InChatFormat = BeforeValidator(lambda value: in_chat_format(value) if isinstance(value, list) else value)
+_Messages = Annotated[list[_Message] | None, _InChatFormat, _FromJson]
+
+
 class StepRecord(BaseModel):
-    history: Annotated[list[_Message] | None, _FromJson] = None
+    history: _Messages = None
     thought: str | None = None
     tool_call: Annotated[_Call, _FromJson]
     tool_response: StrictStr
-    next_turn: Annotated[list[_Message] | None, _FromJson] = None
+    next_turn: _Messages = None
 
     def step(self, origin: str = "request", with_reply: bool = False) -> Step:
         """`with_reply` is only for what runs after the agent's next turn exists."""

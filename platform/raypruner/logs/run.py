@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from raypruner.logs.envelopes import inner_steps
 from raypruner.logs.step import Call, Message, Step
 
 
@@ -36,6 +37,11 @@ class Run:
                     origin = f"{self.origin}: message {index}"
                     if index >= self.inherited:
                         yield index, Step(history, thought, call, message.content, origin, replies[index])
+
+    def outputs(self) -> Iterator[tuple[int, Step]]:
+        """Yield the steps with their envelopes opened, as a pruner sees them. One message may give several."""
+        for index, step in self.steps():
+            yield from ((index, inner) for inner in inner_steps(step, self.messages[index].texts()))
 
     def _replies(self) -> list[Message | None]:
         """Find, for each message, the first assistant message from there on."""

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from raypruner.logs.chat import Item, mapping, name_or_none
 from raypruner.logs.entries import Entry, Recorded, entries_of, with_call_ids
 from raypruner.logs.files import read_values
-from raypruner.logs.formats import atif, claude_code, codex, messages, openhands, swe_agent
+from raypruner.logs.formats import atif, claude_code, codex, gemini_cli, messages, opencode, openhands, pi, swe_agent
 from raypruner.logs.formats.base import EventFormat
 from raypruner.logs.locations import find_files
 from raypruner.logs.records import repository_of
@@ -25,8 +25,15 @@ from raypruner.support.errors import first_problem, summary
 from raypruner.support.storage import Location
 
 # The more particular first.
-_DOCUMENTS = (atif.DOCUMENTS, openhands.DOCUMENTS, swe_agent.DOCUMENTS, messages.DOCUMENTS)
-_EVENTS = (codex.EVENTS, claude_code.EVENTS, openhands.EVENTS, messages.EVENTS)
+_DOCUMENTS = (
+    atif.DOCUMENTS,
+    openhands.DOCUMENTS,
+    swe_agent.DOCUMENTS,
+    opencode.DOCUMENTS,
+    gemini_cli.DOCUMENTS,
+    messages.DOCUMENTS,
+)
+_EVENTS = (codex.EVENTS, claude_code.EVENTS, openhands.EVENTS, pi.EVENTS, gemini_cli.EVENTS, messages.EVENTS)
 _EVENT_FILE = re.compile(r"(.*(?:^|/)events)/[^/]+\.json")
 _TASK_FILE = re.compile(r"(.+__.+?)\.traj(?:\.json)?(?:\.gz)?")
 _PROBLEMS_KEPT, _MOST_UNKNOWN_ROWS = 10, 10_000
@@ -50,6 +57,12 @@ def find_sources(paths: Sequence[str]) -> list[Source]:
 
 def _format_of(events: Sequence[tuple[str, Item]]) -> tuple[str, EventFormat] | None:
     return next(((name, form) for form in _EVENTS for _, event in events if (name := form.name_of(event))), None)
+
+
+def _billed_once(run: Run) -> Run:
+    """The messages that were copied from another run were billed there."""
+    copied = (replace(message, usage=None) for message in run.messages[: run.inherited])
+    return replace(run, messages=(*copied, *run.messages[run.inherited :]))
 
 
 class SourceReader:
@@ -105,9 +118,15 @@ class SourceReader:
         try:
             for run in read():
                 repo = name_or_none(document.get("repo")) or repository_of(task) or run.repo
-                run = replace(with_call_ids(run), id=self._new_id(run, task), instance_id=task, repo=repo, origin=place)
-                outputs = sum(1 for _ in run.steps())
-                unpaired = sum(message.role == "tool" for message in run.messages[run.inherited :]) - outputs
+                run = replace(
+                    _billed_once(with_call_ids(run)),
+                    id=self._new_id(run, task),
+                    instance_id=task,
+                    repo=repo,
+                    origin=place,
+                )
+                results = sum(message.role == "tool" for message in run.messages[run.inherited :])
+                unpaired, outputs = results - sum(1 for _ in run.steps()), sum(1 for _ in run.outputs())
                 self.report.left_out["no call has its id"] += unpaired
                 self.report.runs[name] += 1
                 self.report.outputs[name] += outputs

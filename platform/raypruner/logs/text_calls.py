@@ -48,7 +48,7 @@ def with_text_calls(messages: Sequence[Message], shell: bool = False) -> list[Me
             continue
         shell = shell or found[0][0].re in (_SHELL_FENCE, _COMMAND)
         calls = tuple(call for _, call in found)
-        converted.append(Message("assistant", _without(message.content, found), calls))
+        converted.append(replace(message, content=_without(message.content, found), calls=calls))
         if len(calls) > len(answers) == 1 and len(parts := _split(answers[0].content)) == len(calls):
             answers = [Message(answers[0].role, part) for part in parts]
             messages = [*messages[: index + 1], *answers, *messages[index + 2 :]]

@@ -50,6 +50,7 @@ def _items(steps: list[Item]) -> list[dict[str, Any]]:
         reasoning = step.get("reasoning_content")
         said = paragraphs(turn["content"], None if reasoning == "null" else reasoning, None if is_stand_in else text)
         turn.update(content=said, tool_calls=turn["tool_calls"] + calls, tokens=tokens)
+        turn.update({own: step[key] for own, key in (("usage", "metrics"), ("model", "model_name")) if step.get(key)})
         for result in objects(mapping(step.get("observation")).get("results")):
             output = output_item(result.get("source_call_id"), _as_seen(step, result))
             items.append(output if calls or result.get("source_call_id") else {**output, "role": "user"})

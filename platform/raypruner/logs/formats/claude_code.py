@@ -7,6 +7,7 @@ from typing import Any
 from raypruner.logs.chat import Item, mapping, name_or_none, objects, to_messages
 from raypruner.logs.formats.base import EventFormat, last_folder
 from raypruner.logs.run import Run
+from raypruner.logs.usage import usage_of
 
 
 @dataclass
@@ -22,10 +23,12 @@ class _Thread:
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
         # Each block of an answer has its own line, and results come between the calls of one answer.
         turn: dict[str, Any] = next((item for item in reversed(self.items) if not _is_results(item)), {})
-        if role == turn.get("role") == "assistant" and (turn is self.items[-1] or turn["id"] == message.get("id", "")):
+        if role == turn.get("role") == "assistant" and _continues(turn, message, turn is self.items[-1]):
             turn["content"] += [block for block in blocks if block not in turn["content"]]
         else:
-            self.items.append({"role": role, "id": message.get("id") or None, "content": blocks})
+            self.items.append(turn := {"role": role, "id": message.get("id") or None, "content": blocks})
+        # Each line repeats the answer's usage, and the last has the whole output.
+        turn.update({key: message[key] for key in ("usage", "model") if message.get(key)})
 
     def restart(self, kept: int, repo: str | None) -> Iterator[Run]:
         """End the run, and start another with its first `kept` messages."""
@@ -33,6 +36,12 @@ class _Thread:
             inherited = len(to_messages(self.items[: self.inherited]))
             yield Run(tuple(to_messages(self.items)), self.session, repo=repo, inherited=inherited)
         self.items, self.inherited = self.items[:kept], kept
+
+
+def _continues(turn: Item, message: Item, is_adjacent: bool) -> bool:
+    before, now = usage_of(turn.get("usage")), usage_of(message.get("usage"))
+    is_billed_apart = before and now and before.prompt != now.prompt
+    return turn["id"] == message.get("id", "") or (is_adjacent and not is_billed_apart)
 
 
 def _is_results(item: Item) -> bool:

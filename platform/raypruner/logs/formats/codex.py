@@ -23,14 +23,24 @@ def _runs(events: Sequence[Item]) -> Iterator[Run]:
 
     copied: list[Item] = []
     items: list[Item] = []
+    model, total, answered = None, None, None
     for event in events:
         payload = mapping(event.get("payload"))
         if event.get("type") == "response_item":
             items.append(_with_plain_output(payload))
+            if payload.get("role") == "assistant" or str(payload.get("type")).endswith("_call"):
+                answered = len(items) - 1 if payload.get("type") != "web_search_call" else answered
+        elif event.get("type") == "turn_context":
+            model = payload.get("model")
+        elif (counts := mapping(payload.get("info"))) and counts.get("total_token_usage") != total:
+            # A count follows each answer, and is repeated whenever the rate limits change.
+            if answered is not None:
+                items[answered] = {**items[answered], "usage": counts.get("last_token_usage"), "model": model}
+            total, answered = counts.get("total_token_usage"), None
         elif event.get("type") == "compacted":
             yield run(copied, items)
             summary: list[Item] = [{"role": "user", "content": payload.get("message")}]
-            copied, items = objects(payload.get("replacement_history")) or summary, []
+            copied, items, answered = objects(payload.get("replacement_history")) or summary, [], None
     yield run(copied, items)
 
 

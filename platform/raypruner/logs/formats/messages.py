@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from raypruner.logs.chat import Item, mapping, name_or_none, objects, text_of, to_messages
+from raypruner.logs.chat import Item, mapping, name_or_none, objects, text_of, to_messages, without_langchain_wrapper
 from raypruner.logs.files import RUN_KEYS
 from raypruner.logs.formats.base import DocumentFormat, EventFormat, call_item, listed
 from raypruner.logs.run import Run
@@ -14,7 +14,7 @@ _RESPONSES_ITEMS = ("reasoning", "function_call", "custom_tool_call", "local_she
 
 def _items(document: Item) -> list[Item]:
     lists = (listed(holder.get(key)) for holder in (document, _request(document)) for key in RUN_KEYS)
-    return next((items for items in lists if items and _name_of_message(items[0])), [])
+    return next((items for items in lists if any(map(_name_of_message, items[:2]))), [])
 
 
 def _request(document: Item) -> Item:
@@ -23,6 +23,7 @@ def _request(document: Item) -> Item:
 
 def _name_of_message(item: Item) -> str | None:
     is_message = isinstance(item.get("role"), str) or str(item.get("type")).removesuffix("_output") in _RESPONSES_ITEMS
+    is_message = is_message or without_langchain_wrapper(item).get("type") in ("human", "ai")
     return "chat messages" if is_message else None
 
 
@@ -45,12 +46,21 @@ def _document_runs(document: Item) -> Iterator[Run]:
 def _answer(response: Item) -> list[Item]:
     """A logged request may come with its response, which is the agent's next message."""
     choices = [mapping(choice.get("message")) for choice in objects(response.get("choices"))]
-    return choices[:1] or [response]
+    return [{**choices[0], **_billing(response)}] if choices else [response]
+
+
+def _billing(response: Item) -> Item:
+    return {key: response.get(key) for key in ("usage", "model")}
+
+
+def _parts(item: Item) -> list[Item]:
+    """A whole answer of the Responses API stands for its items."""
+    parts = objects(item.get("output")) if "object" in item else []
+    return [*parts[:-1], {**parts[-1], **_billing(item)}] if parts else [without_langchain_wrapper(item)]
 
 
 def _run(items: Sequence[Item], system: Any = None, shell: bool = False, run_id: str = "") -> Run:
-    # A whole answer of the Responses API stands for its items.
-    flat = [part for item in items for part in (objects(item.get("output")) if "object" in item else ()) or [item]]
+    flat = [part for item in items for part in _parts(item)]
     # Our adapter keeps the originals there. A head must not learn from pruned text.
     flat = [{**item, **mapping(mapping(item.get("extra")).get("unpruned"))} for item in flat]
     shell = shell or any(mapping(item.get("extra")).get("actions") for item in flat)

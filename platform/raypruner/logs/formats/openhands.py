@@ -88,7 +88,7 @@ def _from_old(event: Item, call_ids: dict[Any, Any]) -> Iterator[dict[str, Any]]
         made = (call for call in objects(said.get("tool_calls")) if call.get("id") == call_id)
         call = next(made, call_item(call_id, meta.get("function_name") or action, own))
         thought = paragraphs(said.get("reasoning_content"), text_of(said.get("content")) or arguments.get("thought"))
-        yield _turn(response.get("id"), thought, call)
+        yield _turn(response.get("id"), thought, call) | {key: response.get(key) for key in ("usage", "model")}
     elif event.get("observation") not in (None, "null", "recall", "agent_state_changed", "condense"):
         metadata = mapping(mapping(event.get("extras")).get("metadata"))
         text = _with_terminal_notes(text_of(event.get("content")), metadata)
