@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from examples import AWKWARD_OUTPUTS, listing, step
 from raypruner.pruning.decision import choose_lines
 from raypruner.pruning.guards import GuardConfig, reason_to_skip
-from raypruner.text.diagnostics import error_lines
+from raypruner.text.diagnostics import Origin, error_lines
 from raypruner.text.lines import split_lines
 from raypruner.text.markers import render
 
@@ -110,7 +110,7 @@ def test_error_lines_stay(line):
 
 def test_code_that_mentions_errors_is_not_an_error():
     code = ["    except ValueError:", "        raise KeyError(name)", "class ParseError(Exception):", "    error: str"]
-    assert error_lines([*code, "    ValueError", "tests/test_a.py::test_b PASSED"]) == set()
+    assert error_lines([*code, "    ValueError", "tests/test_a.py::test_b PASSED"], Origin.MIXED) == set()
 
 
 DIFF = f"""\
@@ -164,10 +164,10 @@ def test_pruned_json_never_parses(random):
     ("changes", "guards", "reason"),
     [
         ({}, {}, None),
-        ({"output": "x\n" * 249}, {}, "short"),
-        ({"output": "x\n" * 250}, {}, None),
+        ({"output": "x\n" * 1249}, {}, "short"),
+        ({"output": "x\n" * 1250}, {}, None),
         ({"output": ""}, {"min_chars": 0}, "short"),
-        ({"output": json.dumps(listing()) + "\n"}, {}, "one_line"),
+        ({"output": json.dumps(listing(100)) + "\n"}, {}, "one_line"),
         ({"command": "cat ./docs/AGENTS.md | head"}, {}, "exempt_path"),
         ({"command": 'type "C:\\work\\CLAUDE.md"'}, {}, "exempt_path"),
         ({"command": "cat NOT_AGENTS.md"}, {}, None),
@@ -176,4 +176,4 @@ def test_pruned_json_never_parses(random):
     ],
 )
 def test_outputs_that_pass_through(changes, guards, reason):
-    assert reason_to_skip(step(**changes), GuardConfig(**guards)) == reason
+    assert reason_to_skip(step(**{"output": listing(100), **changes}), GuardConfig(**guards)) == reason

@@ -6,18 +6,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from raypruner.logs.kinds import shows_code
+from raypruner.logs.framing import inserted_lines, notice_lines
+from raypruner.logs.kinds import kinds_of, script_tools, shows_code, simple_commands, starting_call
+from raypruner.logs.programs import output_kind
 from raypruner.logs.step import Step
+from raypruner.logs.views import path_arguments, viewed_files
+from raypruner.pruning.protected import reason_to_protect
 from raypruner.support.errors import require
-from raypruner.text.lines import visible
+from raypruner.text.diagnostics import Origin, error_lines
+from raypruner.text.state import conflict_lines, state_lines
 
 
 @dataclass(frozen=True)
 class GuardConfig:
-    min_chars: int = 500
+    min_chars: int = 2500
+    max_chars: int = 500_000
+    max_lines: int = 10_000
     error_lines: bool = True
+    state_lines: bool = True
     diff_headers: bool = True
+    data_context: bool = True
     json: bool = True
+    prune_tools: tuple[str, ...] = ()
     exempt_tools: tuple[str, ...] = ()
     exempt_paths: tuple[str, ...] = ("AGENTS.md", "CLAUDE.md")
     min_cut: float = 0.25
@@ -25,30 +35,49 @@ class GuardConfig:
 
     def __post_init__(self) -> None:
         require(self.min_chars >= 0, "min_chars must not be negative")
+        for name in ("max_chars", "max_lines"):
+            require(getattr(self, name) > 0, f"{name} must be positive")
         for name in ("min_cut", "min_code_cut"):
             require(0 <= getattr(self, name) < 1, f"{name} must be at least 0 and under 1")
 
 
 _WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
-_HUNK = re.compile(r"@@+ -\d")
-_FILE_HEADER = (
-    "diff -", "index ", "Index: ", "===", "old mode ", "new mode ", "new file mode ", "deleted file mode ",
-    "similarity index ", "rename from ", "rename to ", "copy from ", "copy to ",
-)  # fmt: skip
+# A file with no such ending is taken for source, configuration or a document.
+_LOG_FILE = re.compile(
+    r"(?i)\.(?:log|out|output|err|txt|jsonl|ndjson|trace|tap|trx)(?:\.\d+|\.gz)?$|(?:^|[/\\])(?:logs?/[^.]*|[\w-]*(?:log|stderr|stdout|out|output|messages))$|^/tmp/[^./]+$"
+)
+_DATA_FILE = re.compile(
+    r"(?i)\.(?:json[c5l]?|ya?ml|toml|ini|cfg|conf|lock|[ct]sv|mdx?|txt|tf\w*|ipynb)$|(?:^|/)[^./]*$|/\.\w+$"
+)
+_LINTER = re.compile(r"lint|clippy|\b(?:vet|ruff|flake8|mypy|pyright|rubocop|shellcheck|staticcheck|biome|tidy)\b")
 
 
 def reason_to_skip(step: Step, config: GuardConfig) -> str | None:
     """Return why this output passes through unscored, or None if it is to be scored."""
     if not step.output or len(step.output) < config.min_chars:
         return "short"
-    if any(fnmatchcase(step.call.name, pattern) for pattern in config.exempt_tools):
+    if len(step.output) > config.max_chars or step.output.count("\n", 0, -1) >= config.max_lines:
+        return "too_large"
+    return protected(step, config) or (None if "\n" in step.output[:-1] else "one_line")
+
+
+def protected(step: Step, config: GuardConfig) -> str | None:
+    """Return why this output must never be changed, whatever its size, or None if it may be."""
+    if _matches(step.call.name, config.exempt_tools):
         return "exempt_tool"
-    paths = [f"/{word}" for word in _WORD.findall(step.call.argument_text().replace("\\", "/"))]
-    if any(fnmatchcase(path, f"*/{pattern.lstrip('/')}") for pattern in config.exempt_paths for path in paths):
+    paths = {f"/{word}" for word in _WORD.findall(step.call.argument_text().replace("\\", "/"))}
+    patterns = [f"*/{pattern.lstrip('/')}" for pattern in config.exempt_paths]
+    if any(_matches(path, patterns) for path in paths):
         return "exempt_path"
-    if "\n" not in step.output[:-1]:
-        return "one_line"
-    return None
+    if reason := reason_to_protect(step):
+        return reason
+    call = starting_call(step)
+    is_named = any(_matches(name, config.prune_tools) for name in (call.name, *script_tools(call)))
+    return "unknown_tool" if "other" in kinds_of(call) and not is_named else None
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def cuts_too_little(step: Step, pruned: str, config: GuardConfig) -> bool:
@@ -56,6 +85,36 @@ def cuts_too_little(step: Step, pruned: str, config: GuardConfig) -> bool:
     # If much of a file is needed, the agent is working on it and may write it out again whole.
     least = config.min_code_cut if shows_code(step) else config.min_cut
     return step.reply is not None and len(pruned) > (1 - least) * len(step.output)
+
+
+def origin_of(step: Step) -> Origin:
+    call = starting_call(step)
+    commands, kinds = simple_commands(call), kinds_of(call)
+    readers = [command for command in commands if output_kind(command) in ("file", "search")]
+    files = [*viewed_files(step), *path_arguments(call), *(command.words[-1] for command in readers)]
+    reads_log = bool(kinds & {"file", "search"}) and any(_LOG_FILE.search(file[-200:]) for file in files)
+    if not (reads_log or kinds & {"run", "other"}):
+        return Origin.SOURCE
+    if kinds & {"file", "search", "edit"} and not reads_log:
+        return Origin.MIXED
+    is_linter = any(_LINTER.search(" ".join(command.words[:4])) for command in commands)
+    return Origin.LINTER if is_linter else Origin.PROGRAM
+
+
+def may_hold_data(step: Step) -> bool:
+    """Any output may hold JSON, YAML or a table, except a view of source files alone."""
+    files = viewed_files(step) if kinds_of(step.call) == {"file"} else []
+    return not files or any(_DATA_FILE.search(file[-200:]) for file in files)
+
+
+def required_lines(lines: Sequence[str], origin: Origin, config: GuardConfig) -> set[int]:
+    """Return the lines that stay even if the head keeps none."""
+    required = inserted_lines(lines) | notice_lines(lines)
+    if config.error_lines:
+        required |= error_lines(lines, origin)
+    if config.state_lines:
+        required |= conflict_lines(lines) | (set() if origin is Origin.SOURCE else state_lines(lines))
+    return required | (json_lines(lines) if config.json else set())
 
 
 def json_lines(lines: Sequence[str]) -> set[int]:
@@ -68,32 +127,3 @@ def json_lines(lines: Sequence[str]) -> set[int]:
     except (ValueError, RecursionError):
         return set()
     return {index}
-
-
-def diff_headers(lines: Sequence[str], keep: Sequence[bool]) -> set[int]:
-    """Find the file and hunk headers above kept lines of a unified diff."""
-    plain = [visible(line) for line in lines]
-    needed: set[int] = set()
-    file_header = range(0)
-    hunk: int | None = None
-    for index, line in enumerate(plain):
-        if _HUNK.match(line):
-            hunk = index
-            file_header = _file_header_above(plain, index) or file_header
-        elif _file_header_above(plain, index + 2) or (line.strip() and line[0] not in " +-\\"):
-            hunk = None
-        if hunk is not None and keep[index]:
-            needed.update(file_header, [hunk])
-    return needed
-
-
-def _file_header_above(lines: Sequence[str], hunk: int) -> range:
-    """Find the `---` and `+++` pair right above a hunk header, with git's lines above them."""
-    if not 2 <= hunk < len(lines) or not _HUNK.match(lines[hunk]):
-        return range(0)
-    if not (lines[hunk - 2].startswith("--- ") and lines[hunk - 1].startswith("+++ ")):
-        return range(0)
-    start = hunk - 2
-    while start and not lines[start].startswith("diff -") and lines[start - 1].startswith(_FILE_HEADER):
-        start -= 1
-    return range(start, hunk)

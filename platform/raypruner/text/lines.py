@@ -12,6 +12,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _NUMBERED = re.compile(r"(?:\s*|[^\s:]*[./][^\s:]*?[:-])(\d{1,7})(?:[:\t→|-]| {2}|$)")
 # Patterns read this much of a line, which bounds their cost on minified files.
 _LINE_HEAD = 400
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+(?:\x07|\x1b\\)?|[()][0-9A-Z]|[78=>M])|\x0f")
+# A spinner returns to the start of the line with either of these.
+_LINE_START = re.compile(r"\r|\x1b\[[01]?G")
+_PLAIN_HEAD = 1000
 
 
 def split_lines(text: str) -> list[str]:
@@ -22,6 +26,14 @@ def split_lines(text: str) -> list[str]:
 def visible(line: str) -> str:
     """Return the start of the line as a terminal shows it: no colours, and a progress bar's last state."""
     return _COLOUR.sub("", line.rstrip("\r\n").rpartition("\r")[2][:_LINE_HEAD])
+
+
+def plain(line: str) -> str:
+    """Like `visible`, which stored heads depend on, but it removes every escape and reads further into the line."""
+    if "\x1b" not in line:
+        return line.rstrip("\r\n").rpartition("\r")[2][:_PLAIN_HEAD].rstrip()
+    states = (_ESCAPE.sub("", state[:_PLAIN_HEAD]).rstrip() for state in reversed(_LINE_START.split(line)))
+    return next(filter(None, states), "")
 
 
 def split_number(line: str) -> tuple[int | None, str]:

@@ -1,7 +1,10 @@
 """A pruned text is its kept lines, with a marker for each gap."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
+
+# No marker has this many characters, so a gap of this many lines is longer than its marker.
+_LONGEST_MARKER = 60
 
 
 def _stretches(keep: Sequence[bool]) -> Iterator[tuple[bool, int, int]]:
@@ -23,6 +26,16 @@ def close_small_gaps(lines: Sequence[str], keep: Sequence[bool]) -> list[bool]:
     for kept, start, stop in _stretches(keep):
         closed += [kept or sum(map(len, lines[start:stop])) <= len(_marker(lines, start, stop))] * (stop - start)
     return closed
+
+
+def small_gaps_beside(lines: Sequence[str], keep: Sequence[bool], line: int) -> list[int]:
+    """Return the lines of the gaps just above and below a kept line, where those are no longer than their markers."""
+    found: list[int] = []
+    for side in (range(line - 1, -1, -1), range(line + 1, len(lines))):
+        gap = list(takewhile(lambda index: not keep[index], side[:_LONGEST_MARKER]))
+        if gap and sum(len(lines[index]) for index in gap) <= len(_marker(lines, min(gap), max(gap) + 1)):
+            found += gap
+    return found
 
 
 def render(lines: Sequence[str], keep: Sequence[bool]) -> str:

@@ -5,9 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from raypruner.logs.kinds import KINDS, kind_of
+from raypruner.heads.cues.frozen import KINDS, error_lines, kind_of
 from raypruner.logs.step import Step
-from raypruner.text.diagnostics import error_lines
 from raypruner.text.layout import Layout
 
 _PATTERNS = [
