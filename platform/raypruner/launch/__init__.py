@@ -1,0 +1,1 @@
+"""Starting an agent behind the proxy, for `raypruner run`."""

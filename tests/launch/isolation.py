@@ -1,0 +1,89 @@
+"""A place to run real agents in: a home of its own, an environment built from nothing, and only loopback."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+AGENTS_VARIABLE = "RAYPRUNER_TEST_AGENTS"
+PLATFORM = Path(__file__).parents[2] / "platform"
+
+# Holds the namespaces, and hands the tests a socket that listens inside them.
+_HOLDER = """
+import fcntl, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+channel, listener = socket.socket(fileno=0), socket.create_server(("127.0.0.1", 0))
+socket.send_fds(channel, [b"x"], [listener.fileno()])
+channel.recv(1)
+"""
+
+
+def find_agent(program):
+    """The folder that RAYPRUNER_TEST_AGENTS names is searched in place of PATH."""
+    folders = [os.environ.get(AGENTS_VARIABLE) or os.environ["PATH"], str(Path(sys.executable).parent)]
+    return shutil.which(program, path=os.pathsep.join(folders)) or pytest.skip(f"{program} is not installed")
+
+
+@contextlib.contextmanager
+def private_network():
+    """Gives a socket that listens in a network with only loopback, and the words that run a command there."""
+    if not (shutil.which("unshare") and shutil.which("nsenter")):
+        pytest.skip("agents run only in a network namespace, which needs unshare and nsenter")
+    ours, theirs = socket.socketpair()
+    command = ["unshare", "--map-root-user", "--net", sys.executable, "-I", "-c", _HOLDER]
+    with subprocess.Popen(command, stdin=theirs, env={"PATH": os.environ["PATH"]}) as holder, ours:
+        theirs.close()
+        if not (descriptors := socket.recv_fds(ours, 1, 1)[1]):
+            pytest.skip("this machine allows no network namespace")
+        with socket.socket(fileno=descriptors[0]) as listener:
+            enter = [shutil.which("nsenter"), f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"]
+            yield listener, enter
+
+
+class Desk:
+    """One user's home and project."""
+
+    def __init__(self, folder, enter=()):
+        self.home, self.project, self.programs = folder / "home", folder / "project", folder / "bin"
+        for one in (self.home, self.project, self.programs, folder / "tmp"):
+            one.mkdir(parents=True)
+        self._enter = list(enter)
+        self.environment = {
+            "HOME": str(self.home),
+            "TMPDIR": str(folder / "tmp"),
+            "PATH": f"{self.programs}:/usr/bin:/bin",
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+            "PYTHONPATH": str(PLATFORM),
+            "OMP_NUM_THREADS": "1",
+        }
+
+    def install(self, program):
+        (self.programs / program).symlink_to(find_agent(program))
+        if (node := shutil.which("node")) and not (self.programs / "node").exists():
+            (self.programs / "node").symlink_to(node)
+
+    def write(self, name, text):
+        """A file in the home."""
+        (path := self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def start(self, *command, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        words = [*self._enter, *map(str, command)]
+        return subprocess.Popen(words, env=self.environment, cwd=self.project, **pipes | options)
+
+    def run(self, *command, timeout=240):
+        with self.start(*command) as process:
+            try:
+                output, errors = process.communicate(timeout=timeout)
+            finally:
+                process.terminate()
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
