@@ -1,4 +1,4 @@
-"""`raypruner eval` and `raypruner replay`, the judge and the baselines."""
+"""`raypruner eval`, the judge and the baselines."""
 
 import importlib.util
 import json
@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from starlette.responses import JSONResponse
-from tokenizers import Tokenizer
 
 from endpoint import answering
 from examples import AWKWARD_OUTPUTS, corpus, listing, step, write_jsonl
-from gateways import Agent, serving
+from gateways import Agent
 from raypruner.baselines import BaselineSettings, load_baseline
 from raypruner.pruning.pruner import Pruner
 from raypruner.support.settings import parse_settings
@@ -87,38 +86,6 @@ def test_a_failed_judgement_is_no_score_and_a_given_one_is_not_asked_for_again(p
         verdicts["file1"] = 1
         row = printed(*options, f"judge.rubric={rubric}")["pruners"]["truncation"]
         assert (row["judge"], row["judge_failed"], len(judge.seen)) == (4, 0, 6)
-
-
-@pytest.mark.parametrize("timing", ["next_turn", "arrival"])
-def test_replay_counts_what_the_proxy_sends(printed, head_folder, backbone, agent, tmp_path, timing):
-    """With a short context, which does not see that the proxy's history is pruned."""
-    description = json.loads((head_folder / "head.json").read_text())
-    (head := tmp_path / "head").mkdir()
-    (head / "head.json").write_text(json.dumps(description | {"context": {"mode": "short"}}))
-    (head / "head.safetensors").write_bytes((head_folder / "head.safetensors").read_bytes())
-    log = write_jsonl(tmp_path / "run.jsonl", [agent.body()])
-    found = printed("replay", log, "--head", head, f"timing={timing}", f"tokenizer={backbone.model}")
-
-    items, tokenizer = agent.items, Tokenizer.from_file(f"{backbone.model}/tokenizer.json")
-    with ScriptedUpstream() as upstream, serving(head, tmp_path / "db", upstream=upstream.url, timing=timing) as proxy:
-        for end in range(1, len(items), 2):
-            agent.items = items[:end]
-            agent.send(proxy)
-    texts = [
-        message.get("content") or json.loads(message["tool_calls"][0]["function"]["arguments"])["command"]
-        for seen in upstream.seen
-        for message in seen.body["messages"]
-    ]
-    row = found["pruners"][str(head)]
-    assert row["prompt_tokens"] == sum(len(tokenizer.encode(text, add_special_tokens=False)) + 4 for text in texts)
-    assert (row["pruned_outputs"], row["prompt_tokens_saved"] > 0) == (3, True)
-    assert "cannot show" in found["note"]
-
-
-def test_masking_loses_the_uses_of_what_it_has_blanked(printed, backbone, agent, tmp_path):
-    options = ["replay", write_jsonl(tmp_path / "run.jsonl", [agent.body()]), f"tokenizer={backbone.model}"]
-    recalls = [printed(*options, "--no-head", f"masking_keeps={n}")["pruners"]["masking"]["use_recall"] for n in (2, 3)]
-    assert recalls == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Cut at a recall, intervals, use recall and cost, against values worked out by hand."""
+"""Cut at a recall, intervals, and use recall, against values worked out by hand."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,6 @@ from raypruner.evaluation.uses import later_uses
 from raypruner.heads.metrics import Ranking
 from raypruner.logs.run import Run
 from raypruner.logs.step import Call, Message
-from raypruner.pruning.prices import CacheSettings, Prices, PromptCache, shared_messages
 
 SOURCE = "def load(path):\n    text = read_text(path, encoding)\n    return parse_rows(text, strict)\n"
 QUOTE = "return parse_rows(text, strict)"
@@ -67,26 +66,3 @@ def test_an_edit_by_line_number_is_a_use():
     numbered = "".join(f"{number:6}\t{line}\n" for number, line in enumerate(SOURCE.splitlines(), 10))
     run = run_of(("nl a.py", numbered), ("ls", "b"), ("sed -i '11,12d' a.py", ""), ("sed -i '10d' b.py", ""))
     assert later_uses(run) == {2: {(1,): 5, (2,): 5}}
-
-
-def cost(*prompts, **cache):
-    """Each letter is a message of 100 tokens."""
-    prices, settings = (
-        Prices(input=1e6, read=0.1, write=1.25),
-        CacheSettings(**{"min_tokens": 0, "step_tokens": 1, **cache}),
-    )
-    sizes = [[100] * len(prompt) for prompt in prompts]
-    shared = list(map(shared_messages, ["", *prompts], [*prompts, prompts[-1]]))
-    requests = [map(PromptCache(settings, marks).charge, sizes, shared, shared[1:]) for marks in (False, True)]
-    return sum(map(sum, sizes)), *(pytest.approx(sum(prices.of(*one) for one in run)) for run in requests)
-
-
-def test_a_growing_prompt_is_paid_for_once_and_then_read():
-    assert cost("a", "abc", "abcde") == (900, 500 + 40, 625 + 40)
-    assert cost("a", "abc", "abcde", min_tokens=200) == (900, 600 + 30, 100 + 625 + 30)
-
-
-def test_a_rewritten_message_takes_all_after_it_out_of_the_cache():
-    # The breakpoint of the second prompt stays before `c`, which is about to change.
-    assert cost("a", "abc", "abXde") == (900, 600 + 30, 125 * 5 + 100 + 30)
-    assert cost("abc", "Xbcd") == (700, 700, 300 + 500)

@@ -43,6 +43,8 @@ def eval(
     if no_head and not baselines:
         raise UserError("--no-head leaves nothing to measure; add --baseline NAME")
     paths, overrides = _paths_and_overrides(arguments)
+    if not paths:
+        raise UserError("name the logs or records to read; a path with = in it needs ./ before it")
     overrides += as_overrides(threshold=threshold, recall=recall, budget=budget)
     settings = load_settings(EvalSettings, None, overrides)
     chosen = chosen_heads(heads, no_head, settings.head)
@@ -51,7 +53,12 @@ def eval(
 
 
 def replay(
-    arguments: Arguments,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[PATH]... [KEY=VALUE]...", help="Logs, by default your Claude Code's and Codex's; settings."
+        ),
+    ] = None,
     heads: Heads = None,
     baselines: Baselines = None,
     no_head: NoHead = False,
@@ -61,22 +68,20 @@ def replay(
     limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many runs.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """What pruning would have saved on logged runs: tokens, cost under prompt caching, use recall and time."""
+    """Show what pruning would have saved on logged runs: net cost, tokens, use recall and re-reads."""
     from raypruner.evaluation.replay import ReplaySettings
-    from raypruner.evaluation.replay_report import replay_logs, show
+    from raypruner.evaluation.replay_report import own_logs, replay_logs, show
     from raypruner.support.settings import load_settings
 
-    paths, overrides = _paths_and_overrides(arguments)
+    paths, overrides = _paths_and_overrides(arguments or [])
     overrides += as_overrides(threshold=threshold, recall=recall, budget=budget)
     settings = load_settings(ReplaySettings, None, overrides)
-    chosen = chosen_heads(heads, no_head, settings.head)
+    paths, chosen = paths or own_logs(), chosen_heads(heads, no_head, settings.head)
     show(replay_logs(paths, settings, chosen, baselines or (), limit), settings, paths, as_json)
 
 
 def _paths_and_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
     overrides = [argument for argument in arguments if re.match(r"[a-z][\w.]*=", argument)]
-    if len(overrides) == len(arguments):
-        raise UserError("name the logs or records to read; a path with = in it needs ./ before it")
     return [argument for argument in arguments if argument not in overrides], overrides
 
 

@@ -1,78 +1,220 @@
-"""Replaying whole runs turn by turn, under the proxy's own policy."""
+"""Replaying whole runs turn by turn, to find what a way of pruning would have cost.
+
+A `Replay` is prepared once and can then be measured under many settings:
+
+    replays = [Replay(run) for run in read_runs(paths)]
+    totals = [replay.measure(pruned(replay, policy, pruner.prune)) for replay in replays]
+    print(summarise(totals))
+"""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 from pydantic import Field
 
 from raypruner.apis.conversation import Conversation
-from raypruner.evaluation.uses import later_uses
+from raypruner.evaluation.replay_sizes import Turn, measure_sizes
+from raypruner.evaluation.uses import FirstUses
 from raypruner.logs.run import Run
-from raypruner.logs.step import Step
+from raypruner.logs.step import Message, Step
+from raypruner.pruning.cache import CacheKind, CacheSettings, PromptCache, shared_messages, usual_misses
 from raypruner.pruning.policy import Memory, Policy, PolicySettings
-from raypruner.pruning.prices import CacheSettings, Prices, PromptCache, shared_messages
+from raypruner.pruning.prices import Prices, PriceSettings, prices_for, tariff_of
 from raypruner.pruning.pruner import Pruned
+from raypruner.support.settings import Settings
 from raypruner.text.lines import split_lines
 from raypruner.text.markers import render
 from raypruner.tracking.prune_settings import PruneSettings
 
-_FRAME_TOKENS = 4  # a message's role and delimiters
+# The agent writes this many tokens to ask for hidden lines.
+_REREAD_CALL_TOKENS = 100
+Totals = dict[str, float]
 
 
-class ReplaySettings(PruneSettings, PolicySettings):
-    masking_keeps: int = Field(default=10, ge=0)
-    tokenizer: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    prices: Prices = Prices()
+class BillSettings(Settings):
+    model: str | None = None
+    """Every run is replayed as if on this model."""
+    prices: PriceSettings = PriceSettings()
     cache: CacheSettings = CacheSettings()
 
 
+class ReplaySettings(PruneSettings, PolicySettings, BillSettings):
+    masking_keeps: int = Field(default=10, ge=0)
+    tokenizer: str | None = None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What the model gets in one request."""
+
+    changed: Mapping[int, str] = field(default_factory=dict)
+    """The new content of each message that is not as it was logged."""
+    stable: int | None = None
+    """The cache's breakpoint follows this many messages. By default it follows all."""
+    on_arrival: bool = True
+    """If this is false, the newest outputs are whole by design, and their uses in the answer do not count."""
+
+
 class Replay:
-    """One run. Each public method gives the totals of one way to prune it."""
+    def __init__(
+        self, run: Run, settings: BillSettings | None = None, count_tokens: Callable[[str], float] | None = None
+    ) -> None:
+        self.run, self._settings = run, settings or BillSettings()
+        models = Counter(message.model for message in run.messages if message.model)
+        self.model = self._settings.model or max(models, key=models.__getitem__, default="")
+        self.tariff = tariff_of(self.model)
+        self._sizes = measure_sizes(
+            run.messages, count_tokens or (lambda text: len(text) / self.tariff.chars_per_token)
+        )
+        self.turns, self._uses = self._sizes.turns, FirstUses(run)
+        self._kind = self._settings.cache.kind or self.tariff.cache or self._kind_from_usage()
 
-    def __init__(self, run: Run, settings: ReplaySettings, count_tokens: Callable[[str], int]) -> None:
-        self._run, self._settings, self._count = run, settings, lru_cache(maxsize=None)(count_tokens)
-        self._uses, self._texts = later_uses(run), [message.text() for message in run.messages]
-        self._turns = [place for place, message in enumerate(run.messages) if message.role == "assistant"]
-
-    def unpruned(self) -> Counter[str]:
-        return self._totals({turn: self._texts[:turn] for turn in self._turns})
-
-    def masked(self) -> Counter[str]:
-        """Observation masking blanks an output once so many newer ones exist."""
-        places, prompts = list(dict(self._run.steps())), {turn: self._texts[:turn] for turn in self._turns}
-        for place, newer in zip(places, places[self._settings.masking_keeps :], strict=False):
-            lines = split_lines(self._texts[place])
-            blanked = min(self._texts[place], render(lines, [False] * len(lines)), key=len)
-            for turn in (turn for turn in self._turns if turn > newer):
-                prompts[turn][place] = blanked
-        return self._totals(prompts)
-
-    def pruned(self, policy: Policy, choose: Callable[[Step], Pruned]) -> Counter[str]:
-        memory, prompts = Memory(), {}
-        for turn in self._turns:
-            policy.apply(conversation := Conversation.from_messages(self._run.messages[:turn], ""), memory, choose)
-            prompts[turn] = [message.text() for message in conversation.messages_now()]
-        return self._totals(prompts)
-
-    def _totals(self, prompts: dict[int, list[str]]) -> Counter[str]:
-        changed = sum(a != b for a, b in zip(self._texts, [[], *prompts.values()][-1], strict=False))
-        totals = Counter({"runs": 1, "turns": len(prompts), "pruned_outputs": changed})
-        totals.update(self._bill(list(prompts.values())))
-        for place, uses in self._uses.items():
-            lines = split_lines(self._texts[place])
-            kept = sum(any(lines[line] in prompts[turn][place] for line in use) for use, turn in uses.items())
-            totals.update(uses=len(uses), uses_kept=kept)
+    @cached_property
+    def unpruned(self) -> Totals:
+        """The modelled bill without pruning. Where the log has usage, `logged_cost` is what was really billed."""
+        totals = self._measure([Prompt()] * len(self.turns))
+        billed = [(turn, turn.usage) for turn in self.turns if turn.usage and turn.start >= self.run.inherited]
+        if billed and not self._settings.model:
+            logged = (self._prices(turn).of(u.input, u.cache_read, u.cache_write, u.output) for turn, u in billed)
+            totals |= {"logged_cost": sum(logged), "modelled_cost": totals.pop("billed_turns_cost")}
         return totals
 
-    def _bill(self, prompts: list[list[str]]) -> dict[str, Any]:
-        """The breakpoint is on the last message that the next request leaves as it is, as the proxy sets it."""
-        sizes = [[self._count(text) + _FRAME_TOKENS for text in prompt] for prompt in prompts]
-        shared = list(map(shared_messages, [[], *prompts], [*prompts, *prompts[-1:]]))
-        prices, output = self._settings.prices, sum(self._count(self._texts[turn]) for turn in self._turns)
-        bill: dict[str, Any] = {"prompt_tokens": sum(map(sum, sizes))}
-        for kind in ("automatic", "breakpoints"):
-            requests = map(PromptCache(self._settings.cache, kind == "breakpoints").charge, sizes, shared, shared[1:])
-            bill[kind] = sum(prices.of(*tokens) for tokens in requests) + prices.of(0, 0, 0, output)
-        return bill
+    def measure(self, prompts: Iterable[Prompt]) -> Totals:
+        """Give one prompt for each of `turns`."""
+        totals, whole = self._measure(prompts), self.unpruned
+        return totals | {
+            "unpruned_cost": whole["cost"],
+            "unpruned_prompt_tokens": whole["prompt_tokens"],
+            "dearer_runs": totals["cost"] > whole["cost"] * (1 + 1e-9),
+            "much_dearer_runs": totals["cost"] > whole["cost"] * 1.02,
+        }
+
+    def _measure(self, prompts: Iterable[Prompt]) -> Totals:
+        totals = dict.fromkeys(
+            ("turns", "cost", "billed_turns_cost", "prompt_tokens", "uses", "uses_kept", "rereads"), 0.0
+        )
+        bill, words_in = _Bill(self._settings.cache, self._kind), cache(self._uses.words_in)
+        fetched: dict[int, float] = {}  # the tokens that a re-read added before the answer at each place
+        restored: set[int] = set()
+        prompt, last_start = Prompt(), 0
+        for turn, prompt in zip(self.turns, prompts, strict=True):
+            uses = [use for use in self._uses.of_turn(turn.start) if prompt.on_arrival or use.places[-1] < last_start]
+            lost = [
+                use
+                for use in uses
+                if all(p in prompt.changed and use.words not in words_in(prompt.changed[p]) for p in use.places)
+            ]
+            wanted = {use.places[-1] for use in lost if restored.isdisjoint(use.places)}
+            missed = usual_misses(self._kind, turn.after_pause) if self._settings.cache.misses and last_start else 0
+            requests = [(bill.charge(*self._parts(turn, prompt, fetched), missed), turn.output_tokens)]
+            if wanted:
+                restored |= wanted
+                hidden = sum(max(-self._growth(place, prompt.changed[place]), 0) for place in wanted)
+                fetched[turn.start] = _REREAD_CALL_TOKENS + hidden
+                requests.append((bill.charge(*self._parts(turn, prompt, fetched), 0), _REREAD_CALL_TOKENS))
+            last_start = turn.start
+            if turn.start >= self.run.inherited:  # the run that they were copied from has paid for the others
+                cost = sum(self._prices(turn).of(*tokens, output) for tokens, output in requests)
+                totals["turns"] += 1
+                totals["cost"] += cost
+                totals["billed_turns_cost"] += cost if turn.usage else 0
+                totals["prompt_tokens"] += sum(sum(tokens) for tokens, _ in requests)
+                totals["uses"] += len(uses)
+                totals["uses_kept"] += len(uses) - len(lost)
+                totals["rereads"] += bool(wanted)
+        return totals | {"runs": 1, "pruned_outputs": len(prompt.changed)}
+
+    def _parts(self, turn: Turn, prompt: Prompt, fetched: Mapping[int, float]) -> tuple[list["_Part"], int]:
+        """Return the request's messages, and how many of them precede its breakpoint."""
+        parts: list[_Part] = [(size, None) for size in self._sizes.tokens[: turn.start]]
+        for place, text in prompt.changed.items():
+            parts[place] = parts[place][0] + self._growth(place, text), text
+        for place in reversed(fetched):
+            parts.insert(place, (fetched[place], "fetched"))
+        mark = len(parts) if prompt.stable is None else prompt.stable + sum(place <= prompt.stable for place in fetched)
+        return [(self._sizes.warm, None), *parts], mark + 1
+
+    def _growth(self, place: int, text: str) -> float:
+        return (len(text) - len(self.run.messages[place].content)) * self._sizes.density[place]
+
+    def _prices(self, turn: Turn) -> Prices:
+        prices = prices_for(self._settings.model or turn.model or self.model, self._settings.prices)
+        return prices.for_lifetimes(turn.usage) if turn.usage and not self._settings.model else prices
+
+    def _kind_from_usage(self) -> CacheKind:
+        usages = [turn.usage for turn in self.turns if turn.usage]
+        return "automatic" if usages and not any(usage.cache_write for usage in usages) else "breakpoints"
+
+
+_Part = tuple[float, str | None]
+"""A message's tokens, and its text if that is not the logged one."""
+
+
+class _Bill:
+    """The requests of one run, each charged against the one before."""
+
+    def __init__(self, settings: CacheSettings, kind: CacheKind) -> None:
+        self._cache, self._before = PromptCache(settings, kind), list[_Part]()
+
+    def charge(self, parts: list[_Part], mark: int, missed: float) -> tuple[float, float, float]:
+        unchanged, self._before = max(shared_messages(self._before, parts), 1), parts
+        sizes = [size for size, _ in parts]
+        tokens = self._cache.charge(sizes, unchanged, mark, missed)
+        # A prompt can shrink, as when the provider drops old thinking. No more is read than it holds.
+        return tokens if tokens.read <= sum(sizes) else (0, sum(sizes), 0)
+
+
+def pruned(replay: Replay, policy: Policy, choose: Callable[[Step], Pruned]) -> Iterator[Prompt]:
+    """Yield the prompts that the proxy would send."""
+    memory, messages = Memory(), replay.run.messages
+    for turn in replay.turns:
+        conversation = Conversation.from_messages(messages[: turn.start], replay.model)
+        rewrite = policy.apply(conversation, memory, choose)
+        stable = min((output.index for output in rewrite.unstable), default=None)
+        yield Prompt(_changes(messages, conversation.messages_now()), stable, rewrite.on_arrival)
+
+
+def masked(replay: Replay, keeps: int) -> Iterator[Prompt]:
+    """Observation masking blanks an output once `keeps` newer ones exist. Its breakpoints foresee that."""
+    places, blanks = list(dict(replay.run.steps())), []
+    for place, newer in zip(places, places[keeps:], strict=False):
+        lines = split_lines(content := replay.run.messages[place].content)
+        if len(marker := render(lines, [False] * len(lines))) < len(content):
+            blanks.append((place, newer, marker))
+    starts = [turn.start for turn in replay.turns]
+    for start, following in zip(starts, [*starts[1:], 0], strict=True):
+        stable = next((place for place, newer, _ in blanks if place < start <= newer < following), None)
+        yield Prompt({place: marker for place, newer, marker in blanks if newer < start}, stable)
+
+
+def rewritten(replay: Replay, rewrite: Callable[[Sequence[Message], int, str], Mapping[int, str]]) -> Iterator[Prompt]:
+    """Yield the prompts of another tool, which rewrites the messages that are new in each request."""
+    messages, frozen, changed = list(replay.run.messages), 0, dict[int, str]()
+    for turn in replay.turns:
+        for place, text in rewrite(messages[: turn.start], frozen, replay.model).items():
+            changed[place], messages[place] = text, replace(messages[place], content=text)
+        frozen = turn.start
+        yield Prompt(dict(changed))
+
+
+def summarise(runs: Iterable[Totals]) -> Totals:
+    """Add up the totals of runs, and work out the shares."""
+    total: Totals = {}
+    for run in runs:
+        total |= {name: total.get(name, 0) + amount for name, amount in run.items() if name != "billed_turns_cost"}
+    ratios = {
+        "use_recall": ("uses_kept", "uses"),
+        "dearer_share": ("dearer_runs", "runs"),
+        "much_dearer_share": ("much_dearer_runs", "runs"),
+        "modelled_over_logged": ("modelled_cost", "logged_cost"),
+    }
+    shares = {name: total.get(part, 0) / total[whole] for name, (part, whole) in ratios.items() if total.get(whole)}
+    before = {name: total.get(f"unpruned_{name}") for name in ("cost", "prompt_tokens")}
+    return total | shares | {f"{name}_saved": 1 - total[name] / whole for name, whole in before.items() if whole}
+
+
+def _changes(logged: Sequence[Message], sent: Sequence[Message]) -> dict[int, str]:
+    pairs = enumerate(zip(logged, sent, strict=False))
+    return {place: now.content for place, (before, now) in pairs if now is not before and now.content != before.content}

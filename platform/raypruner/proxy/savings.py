@@ -10,7 +10,8 @@ from cachetools import LRUCache
 
 from raypruner.apis.conversation import Conversation
 from raypruner.proxy.totals import Totals
-from raypruner.pruning.prices import CacheSettings, Prices, PromptCache
+from raypruner.pruning.cache import CacheSettings, PromptCache
+from raypruner.pruning.prices import Prices
 
 _MOST_WAITING = 32
 _COUNTED_CHARS = 2**20
@@ -47,7 +48,7 @@ class SavingsCounter:
             ("passed_on", conversation.messages_now(), uncached_from or last_turn),
         ):
             sizes = [tools, *(self._tokens(message.text(), count) for message in messages)]
-            cache, held = PromptCache(CacheSettings(min_tokens=0), breakpoints=True), cached and cached + 1
+            cache, held = PromptCache(CacheSettings(min_tokens=0), "breakpoints"), cached and cached + 1
             cache.charge(sizes, 0, held)
             cost = self._prices.of(*cache.charge(sizes, held, len(sizes))) / (self._prices.of(1, 0, 0) or 1)
             self._totals.add({f"prompt_tokens/{name}": sum(sizes), f"prompt_cost/{name}": cost})
