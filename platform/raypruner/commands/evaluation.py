@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from raypruner.commands import savings
 from raypruner.commands.options import (
     Baselines,
     BudgetOption,
@@ -85,4 +86,4 @@ def _paths_and_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
     return [argument for argument in arguments if argument not in overrides], overrides
 
 
-COMMANDS = (eval, replay)
+COMMANDS = (eval, replay, *savings.COMMANDS)
