@@ -124,6 +124,58 @@ def openhands_1():
     return [*events, {"kind": "MessageEvent", "llm_message": {"role": "assistant", "content": blocks(DONE)}}]
 
 
+def opencode():
+    messages = [{"info": {"role": "user"}, "parts": blocks(TASK)}]
+    for thought, calls, _ in numbered(TURNS):
+        parts = [{"type": "step-start"}, *blocks(thought, "reasoning")]
+        for call_id, given, output in calls:
+            state = {"status": "completed", "input": given, "output": output}
+            parts.append({"type": "tool", "callID": call_id, "tool": "bash", "state": state})
+        messages.append({"info": {"role": "assistant"}, "parts": parts})
+    messages.append({"info": {"role": "assistant"}, "parts": blocks(DONE)})
+    return {"info": {"id": "ses_1", "directory": "/w/parser"}, "messages": messages}
+
+
+def pi():
+    messages = [{"role": "user", "content": blocks(TASK)}]
+    for thought, calls, results in numbered(TURNS):
+        made = [{"type": "toolCall", "id": call_id, "name": "bash", "arguments": given} for call_id, given, _ in calls]
+        messages.append({"role": "assistant", "content": [{"type": "thinking", "thinking": thought}, *made]})
+        messages += [{"role": "toolResult", "toolCallId": call_id, "content": blocks(o)} for call_id, _, o in results]
+    messages.append({"role": "assistant", "content": blocks(DONE)})
+    entries = [
+        {"type": "message", "id": f"e{n}", "parentId": f"e{n - 1}" if n else None, "message": message}
+        for n, message in enumerate(messages)
+    ]
+    return [{"type": "session", "version": 3, "id": "s", "cwd": "/w/parser"}, *entries]
+
+
+def gemini_cli():
+    messages = [{"type": "user", "content": [{"text": TASK}]}, {"type": "info", "content": "An update is available."}]
+    for thought, calls, _ in numbered(TURNS):
+        made = [
+            {
+                "id": call_id,
+                "name": "bash",
+                "args": given,
+                "result": [{"functionResponse": {"response": {"output": o}}}],
+            }
+            for call_id, given, o in calls
+        ]
+        messages.append({"type": "gemini", "content": thought, "toolCalls": made})
+    messages.append({"type": "gemini", "content": DONE})
+    return {"sessionId": "s", "messages": [{"id": f"m{n}", **message} for n, message in enumerate(messages)]}
+
+
+def langchain():
+    messages = [{"type": "human", "content": TASK}]
+    for thought, calls, results in numbered(TURNS):
+        made = [{"name": "bash", "args": given, "id": call_id, "type": "tool_call"} for call_id, given, _ in calls]
+        messages.append({"type": "ai", "content": thought, "tool_calls": made})
+        messages += [{"type": "tool", "tool_call_id": call_id, "content": output} for call_id, _, output in results]
+    return [*messages, {"type": "ai", "content": DONE}]
+
+
 def in_text(template, fields=lambda thought, command: {}):
     messages = [{"role": "user", "content": TASK}]
     for thought, command, output in STEPS:
@@ -173,6 +225,9 @@ DOCUMENTS = {
     "anthropic": anthropic,
     "responses": lambda: {"instructions": "You fix bugs.", "input": responses()},
     "atif": atif,
+    "opencode": opencode,
+    "gemini-cli": gemini_cli,
+    "langchain": lambda: {"messages": [{"type": message["type"], "data": message} for message in langchain()]},
     "openhands-0": openhands_0,
     "openhands-0-evaluation": lambda: {"instance_id": "o__parser-1", "history": openhands_0()},
     "swe-agent-0": swe_agent_0,
@@ -194,6 +249,8 @@ LINES = {
     "claude-code": claude_code,
     "claude-code-stream": lambda: claude_code(stream=True),
     "codex": codex,
+    "pi": pi,
+    "gemini-cli-lines": lambda: [{"sessionId": "s"}, *gemini_cli()["messages"]],
     "openhands-1": openhands_1,
     "message-lines": openai_chat,
     "run-lines": lambda: [{"messages": openai_chat()}],

@@ -1,5 +1,6 @@
 """A request as the tool outputs that it holds, in every API."""
 
+import base64
 import json
 from copy import deepcopy
 
@@ -9,12 +10,31 @@ from hypothesis import strategies as st
 
 from log_examples import STEPS, anthropic, blocks, function, openai_chat, responses
 from raypruner.apis.conversation import Conversation
-from raypruner.apis.routes import route_of
+from raypruner.apis.routes import is_signed, route_of
+
+
+def converse():
+    def convert(block):
+        if block["type"] == "tool_use":
+            return {"toolUse": {"toolUseId": block["id"], "name": block["name"], "input": block["input"]}}
+        if block["type"] == "tool_result":
+            return {
+                "toolResult": {"toolUseId": block["tool_use_id"], "content": [{"text": block["content"][0]["text"]}]}
+            }
+        return {"reasoningContent": {"reasoningText": {"text": block["thinking"], "signature": "s"}}}
+
+    messages = anthropic()["messages"]
+    for message in messages:
+        content = message["content"]
+        message["content"] = [{"text": content}] if isinstance(content, str) else list(map(convert, content))
+    return {"system": [{"text": "You fix bugs."}], "messages": messages}
+
 
 BODIES = {
     "openai_chat": lambda: {"messages": openai_chat()},
     "openai_responses": lambda: {"input": responses()},
     "anthropic": anthropic,
+    "bedrock_converse": converse,
 }
 APIS = pytest.mark.parametrize("api", BODIES)
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -87,7 +107,7 @@ def test_a_persons_words_are_no_output(answers, outputs):
         assert [output.step.output for output in conversation.outputs] == outputs
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai_responses"])
+@pytest.mark.parametrize("api", ["anthropic", "openai_responses", "bedrock_converse"])
 def test_thinking_is_bound_by_the_models_name_or_by_what_was_learned(api):
     assert Conversation({**BODIES[api](), "model": "claude-opus-5-1"}).has_bound_thinking()
     assert not (older := Conversation({**BODIES[api](), "model": "claude-opus-4-5-20251101"})).has_bound_thinking()
@@ -117,15 +137,133 @@ def test_openais_marks_go_on_settled_outputs_of_models_that_take_them(api):
     assert json.dumps(body).count("prompt_cache_breakpoint") == len(STEPS)
 
 
+VERTEX = "/v1/projects/p/locations/global/publishers/anthropic/models"
+ARN = "arn:aws:bedrock:us-east-1:1:application-inference-profile/abc"
+
+
 @pytest.mark.parametrize(
-    ("path", "api", "maker"),
+    ("path", "expected"),
     [
-        ("/v1/chat/completions/", "openai_chat", "openai"),
-        ("/responses", "openai_responses", "openai"),
-        ("/v1/messages", "anthropic", "anthropic"),
+        ("/v1/chat/completions/", ("openai_chat", "openai", True, "")),
+        ("/responses", ("openai_responses", "openai", True, "")),
+        ("/backend-api/codex/responses/compact", ("openai_responses", "openai", False, "")),
+        ("/v1/responses/input_tokens", ("openai_responses", "openai", False, "")),
+        ("/v1/messages", ("anthropic", "anthropic", True, "")),
+        ("/v1/messages/count_tokens", ("anthropic", "anthropic", False, "")),
+        (
+            f"{VERTEX}/claude-opus-5-5@20260101:streamRawPredict",
+            ("anthropic", "vertex", True, "claude-opus-5-5@20260101"),
+        ),
+        (f"{VERTEX}/claude-opus-5-5:rawPredict", ("anthropic", "vertex", True, "claude-opus-5-5")),
+        (f"{VERTEX}/count-tokens:rawPredict", ("anthropic", "vertex", False, "")),
+        ("/model/us.anthropic.claude-v1%3A0/invoke", ("anthropic", "bedrock", True, "us.anthropic.claude-v1:0")),
+        (f"/model/{ARN}/invoke-with-response-stream", ("anthropic", "bedrock", True, ARN)),
+        ("/model/m/converse-stream", ("bedrock_converse", "bedrock", True, "m")),
+        ("/model/m/count-tokens", ("bedrock_count_tokens", "bedrock", False, "m")),
     ],
 )
-def test_a_route_names_its_api_and_maker(path, api, maker):
+def test_a_route_names_its_api_maker_and_model(path, expected):
     route = route_of("POST", path)
-    assert (route.api.name, route.maker) == (api, maker)
-    assert route_of("GET", path) is route_of("POST", "/v1/embeddings") is None
+    assert (route.api.name, route.maker, route.generates, route.model) == expected
+    assert Conversation({"model": "in-body"}, route).model == (route.model or "in-body")
+    assert route_of("GET", path) is None
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/embeddings", "/v1/threads/t/messages", "/v1/messages/batches", "/responses/r/cancel"]
+)
+def test_other_paths_carry_no_history(path):
+    assert route_of("POST", path) is None
+
+
+@pytest.mark.parametrize("inner", ["invokeModel", "converse"])
+def test_bedrock_counts_the_tokens_of_what_was_written(inner):
+    encoded = base64.b64encode(json.dumps(anthropic(), indent=1).encode()).decode()
+    body = {"input": {inner: {"body": encoded} if inner == "invokeModel" else converse()}}
+    route, before = route_of("POST", "/model/m/count-tokens"), deepcopy(body)
+    conversation = Conversation(body, route)
+    assert [output.key for output in conversation.outputs] == [
+        output.key for output in Conversation(anthropic()).outputs
+    ]
+    assert conversation.body == before
+    conversation.outputs[0].text.write("less")
+    assert Conversation(json.loads(json.dumps(conversation.body)), route).outputs[0].step.output == "less"
+
+
+def test_a_converse_cache_point_moves_before_the_unstable_output():
+    body, point = converse(), {"cachePoint": {"type": "default"}}
+    body["messages"].pop()
+    body["messages"][-1]["content"].append(point)
+    conversation = Conversation(body)
+    assert conversation.keep_cache_warm(conversation.outputs[-1], True) == (True, False)
+    assert body["messages"][-2]["content"][-1] == point
+    assert json.dumps(body).count("cachePoint") == 1
+
+
+def test_only_aws_signatures_cover_the_body():
+    assert is_signed({"authorization": "AWS4-HMAC-SHA256 Credential=made-up"})
+    assert not is_signed({"authorization": "Bearer made-up"}) and not is_signed({})
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        *((name, True) for name in ("claude-fable-5-1", "claude-opus-5-6[1m]", "anthropic/claude-sonnet-5.5", "opus")),
+        *((name, True) for name in ("global.anthropic.claude-haiku-5-5-v1:0", "claude-opus-5-5@20260101", ARN)),
+        *((name, True) for name in ("claude-opus-6", "claude-opus-5-10", "claude-opus-latest")),
+        *((name, False) for name in ("claude-fable-5", "claude-opus-5-20260101", "claude-3-5-sonnet-latest", "gpt-6")),
+    ],
+)
+def test_history_is_append_only_before_the_first_thinking_block(model, expected):
+    assert Conversation({**with_results("a"), "model": model}).is_append_only() == expected
+    assert Conversation.from_messages([], model).is_append_only() == expected
+
+
+def test_what_the_server_does_with_the_history():
+    def with_edit(kind):
+        return Conversation({**anthropic(), "context_management": {"edits": [{"type": kind}]}})
+
+    assert with_edit("clear_tool_uses_20250919").server_clears_outputs
+    assert not with_edit("clear_thinking_20251015").server_clears_outputs
+    assert Conversation({"input": [], "previous_response_id": "resp_1"}).server_keeps_history
+    assert not Conversation({"input": responses()}).server_keeps_history
+
+
+@pytest.mark.parametrize(
+    ("headers", "user_id", "expected"),
+    [
+        ({"x-claude-code-session-id": "a-1"}, None, "a-1"),
+        ({"session-id": "b"}, None, "b"),
+        ({"x-opencode-session-id": "ses_c"}, None, "ses_c"),
+        ({}, '{"device_id":"x","session_id":"d-1"}', "d-1"),
+        ({}, "user_1_account__session_e-1", "e-1"),
+        ({"session-id": "<b>"}, "someone", None),
+    ],
+)
+def test_an_agents_name_for_its_run(headers, user_id, expected):
+    assert Conversation({**anthropic(), "metadata": {"user_id": user_id}}).agent_run_id(headers) == expected
+
+
+_JSON = st.recursive(
+    st.none() | st.integers() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["type", "text", "content"]), inner),
+    max_leaves=4,
+)
+
+
+@APIS
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(chance=st.randoms(use_true_random=False), odd=_JSON)
+def test_a_field_of_any_shape_never_crashes(api, chance, odd):
+    holder = body = {**BODIES[api](), "model": "gpt-5.6"}
+    while True:
+        key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+        if not (isinstance(holder[key], dict | list) and holder[key]) or chance.random() < 0.15:
+            break
+        holder = holder[key]
+    holder[key] = odd
+    conversation = Conversation(body)
+    for output in conversation.outputs:
+        output.text.write("less")
+    conversation.keep_cache_warm(conversation.outputs[-1] if conversation.outputs else None, True)
+    assert [output.step.output for output in Conversation(body).outputs] == ["less"] * len(conversation.outputs)

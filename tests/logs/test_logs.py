@@ -290,10 +290,9 @@ def test_globs_parquet_pipes_s3_and_the_hub(bucket, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not (SHARED / "logs").is_dir(), reason="the real logs are not beside the repository")
 def test_real_logs(capsys):
-    folders = ("atif", "claude-code", "mini-*", "openai-chat", "swe-agent-*", "xml-calls")
-    runs = {run.origin: run for run in read_runs([str(SHARED / "logs" / name) for name in folders])}
+    runs = {run.origin: run for run in read_runs([str(SHARED / "logs")])}
     said = capsys.readouterr().err
-    assert "skipped" not in said and "left out" not in said and "402 tool outputs of 28 runs" in said
+    assert "skipped" not in said and "left out" not in said and "479 tool outputs of 33 runs" in said
     for number in (0, 2, 4):  # Harbor made the one from the other
         session, atif = (
             steps_of(SHARED / "logs" / name) for name in (f"claude-code/run-{number}.jsonl", f"atif/run-{number}.json")

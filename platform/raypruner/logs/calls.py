@@ -25,12 +25,11 @@ _CONSTANT = re.compile(r'\bconst\s+(\w+)\s*=\s*"(\d+)"\s*(?:;|$)', re.MULTILINE)
 _RESULT_NAME = re.compile(
     r"\b(?:const|let)\s+(?:(\w+)\s*=\s*await\s+tools\.|\[([\w\s,]+)\]\s*=\s*await\s+Promise\.all\()"
 )
-_PRINTED = re.compile(r"\btext\((?:JSON\.stringify\()?\(?(await\s+tools\b|\w*)")
+_PRINTED = re.compile(r'\btext\((?:"\d+" ?\+ ?)?(?:JSON\.stringify\()?\(?(await\s+tools\b|\w+(?=(?:\.output)?\))|)')
 _BRANCHES = re.compile(r"\b(?:if|for|while|function|try|switch)\b|=>|\?|&&")
 _PRINTS_ALL_IN_ORDER = re.compile(
     r"\s*const (\w+) ?= ?await Promise\.all\(\[(?:\s*tools\.\w+\([^()]*\),?)+\s*\]\);?\s*"
-    r"(?:for ?\(const (?P<each>\w+) of \1\)|\1\.forEach\(\(?(?P<one>\w+)(?:, ?\w+)?\)? ?=>)"
-    r"[\s{]*text\((?:JSON\.stringify\()?(?:(?P=each)|(?P=one))(?:\.output)?[\s;)}]*"
+    r"(?:for ?\(const \w+ of \1\)|\1\.forEach\(\(?\w+(?:, ?\w+)?\)? ?=>)[\s{]*text\((?:(?!text\(|tools\.)[^\[])*+"
 )
 _LONGEST_CACHED_SCRIPT = 8000
 

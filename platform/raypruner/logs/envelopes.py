@@ -134,12 +134,13 @@ def _plain_span(text: str, start: int, stop: int) -> Iterator[Span]:
 
 def _name_calls(spans: list[list[Span]], calls: list[Call]) -> None:
     """Each `text(...)` gives one block. Where a log has joined the blocks, only JSON can be told apart."""
-    places = [(found, number) for found in spans for number in range(len(found))]
-    is_one_each = len(spans) == len(calls) + 1 and not spans[0] and all(len(found) == 1 for found in spans[1:])
-    if len(places) == len(calls) and (is_one_each or all(found[number].escape for found, number in places)):
-        for (found, number), call in zip(places, calls, strict=True):
-            if "cmd" in call.arguments or call.name != "exec_command":
-                found[number] = found[number]._replace(call=call)
+    if not spans[0] and len(spans) == len(calls) + 1:
+        groups = [[(found, number) for number in range(len(found))] for found in spans[1:]]
+    else:
+        groups = [[(found, number)] for found in spans for number, span in enumerate(found) if span.escape]
+    for group, call in zip(groups, calls, strict=True) if len(groups) == len(calls) else ():
+        for found, number in group if "cmd" in call.arguments or call.name != "exec_command" else ():
+            found[number] = found[number]._replace(call=call)
 
 
 def _json_span(found: re.Match[str], group: int, escape: Callable[[str], str]) -> Span:

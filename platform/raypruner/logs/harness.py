@@ -18,10 +18,11 @@ INSERTED_TEXT = re.compile(
 )
 SLASH_COMMAND = re.compile(r"\s*<command-message>")
 """Claude Code follows such a command with its text, as if the person had written that."""
-# Harnesses name their tags with a hyphen or an underscore. Those of a benchmark's template hold the task.
+# New notices appear with each version of a harness, so their tags are known by the last word.
 _NOTICE = re.compile(
-    r"^[ \t]*<((?!(?:pr|issue)_description|user_(?:query|message))[a-z]+(?:[-_][a-z]+)+|heartbeat|skill)(?: [^<>\n]*)?>"
-    r".*?(?:</\1>|\Z)"
+    r"^[ \t]*<((?!user_message)[a-z_-]{1,40}[-_](?:notification|message|reminder|context|instructions|event|command"
+    r"|hook|action|aborted|plugins|input|stdout|stderr|details|selection|opened_file)|heartbeat|skill)"
+    r"(?: [^<>\n]{0,500})?>(?:(?<=-notification>).*|(?<=-stdout>).*|.*?(?:</\1>|\Z))"
     r"|^\[(?:Request interrupted by user|Image(?:: source| source|: original)|Your previous response)[^\n]*",
     re.MULTILINE | re.DOTALL,
 )
