@@ -30,8 +30,9 @@ def served(*options):
 
 
 def private_mb(server):
-    """Return the memory that only the server's processes use."""
-    return sum(process.memory_full_info().uss for process in [server, *server.children(recursive=True)]) / 2**20
+    """Return the resident memory that no file backs. USS would move as other programs map the same libraries."""
+    parts = [process.memory_info() for process in [server, *server.children(recursive=True)]]
+    return sum(part.rss - getattr(part, "shared", 0) for part in parts) / 2**20
 
 
 @functools.cache

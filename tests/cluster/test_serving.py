@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -151,6 +152,22 @@ def test_headers_and_the_ends_of_streams_pass_through(server):
     assert server.http.get("/v1/unknown").status_code == 404
 
 
+def test_the_model_is_stopped_when_an_agent_leaves_before_its_answer(server):
+    asked, stopped = threading.Event(), threading.Event()
+
+    async def thinking(scope, receive, send):
+        asked.set()
+        await receive()
+        stopped.set()
+
+    server.upstream.override = lambda _: thinking
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as agent:
+        agent.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{}")
+        assert asked.wait(30)
+    assert stopped.wait(30)
+    server.upstream.reset()
+
+
 def test_a_websocket_is_turned_to_http(server):
     headers = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
     response = server.http.get("/v1/responses", headers={**headers, "sec-websocket-key": "A" * 22 + "=="})
@@ -159,6 +176,9 @@ def test_a_websocket_is_turned_to_http(server):
 
 def test_a_body_over_the_limit(server):
     assert server.http.post("/prune", content=b" " * 5 * 2**20).status_code == 413
+    for path in ("/v1/files", PATHS["chat"]):
+        server.http.post(path, content=(body := b" " * 5 * 2**20))
+        assert server.upstream.seen[-1].content == body
 
 
 def test_a_huge_log_passes_through_at_the_deadline_and_the_next_request_is_served(server):

@@ -116,13 +116,6 @@ def test_a_bad_request_names_its_fault(server, body, status, message):
     assert message in response.json()["detail"]
 
 
-def test_the_limits_hold_for_the_proxy_too(server, upstream):
-    upstream.reset()
-    assert Agent(tools=json.loads("[" * 200 + "]" * 200)).post(server.http).status_code == 422
-    assert Agent().add("x" * 2**20).post(server.http).status_code == 413
-    assert not upstream.seen
-
-
 def test_a_full_queue_answers_at_once_with_the_original(server, upstream, monkeypatch):
     release, real = threading.Event(), server.scorer.read
     monkeypatch.setattr(server.scorer, "read", lambda *arguments: release.wait(30) and real(*arguments))

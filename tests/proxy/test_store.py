@@ -1,7 +1,9 @@
 """The store, on SQLite and on a real Redis."""
 
+import contextlib
 import gzip
 import json
+import resource
 import shutil
 import sqlite3
 import subprocess
@@ -15,7 +17,7 @@ import redis
 
 from examples import listing
 from gateways import PATHS, Agent, serving
-from raypruner.proxy.store import StoreFull, StoreSettings, base, open_store, sqlite
+from raypruner.proxy.store import StoreError, StoreFull, StoreSettings, base, open_store, sqlite
 from raypruner.proxy.store import redis as redis_store
 from raypruner.support.errors import UserError
 from raypruner.support.processes import free_port, listens
@@ -108,12 +110,109 @@ def test_the_size_is_bounded_and_only_idle_entries_give_way(url, clock):
     assert store.add("live", 100 * KB) == KB
 
 
+def test_the_last_writer_of_a_put_wins(url):
+    store = open_store(StoreSettings(url=url))
+    store.put({})
+    store.put({"a": 20 * KB, "choice:b": b"1"})
+    size = store.size()
+    for _ in range(5):
+        store.put({"a": 20 * KB, "choice:b": b"2"})
+    assert store.get(["a", "choice:b", "c"]) == {"a": 20 * KB, "choice:b": b"2"}
+    assert (store.size(), store.keys("choice:")) == (size, ["choice:b"])
+
+
+def test_a_put_is_whole_or_nothing_and_a_full_store_still_replaces(url):
+    store = open_store(StoreSettings(url=url, max_mb=0.1))
+    store.put({"choice:a": b"1"})
+    with pytest.raises(StoreFull):
+        for number in range(1000):
+            store.put({str(number): KB})
+    with pytest.raises(StoreFull):
+        store.put({"choice:a": KB, "choice:new": KB})
+    assert store.get(["choice:a", "choice:new"]) == {"choice:a": b"1"}
+    store.put({"choice:a": KB})
+    assert store.get(["choice:a"]) == {"choice:a": KB}
+
+
+def test_decisions_never_expire_and_are_the_last_to_give_way(url, clock):
+    store, decisions = open_store(StoreSettings(url=url, max_mb=1)), {"choice:a", "decision:b"}
+    store.put(dict.fromkeys([*decisions, "original:c"], b"1"))
+    clock.now += 365 * 24 * HOUR
+    store.expire()
+    assert set(store.keys("")) == decisions
+    for number in range(200):
+        clock.now += 5 * HOUR
+        store.add(str(number), 20 * KB)
+    assert decisions < set(store.keys(""))
+    with pytest.raises(StoreFull):
+        for number in range(200, 300):
+            store.add(str(number), 20 * KB)
+    assert not decisions & set(store.keys(""))
+
+
+def test_decisions_in_a_redis_of_version_1_stop_expiring(redis_url, clock):
+    (old := redis.from_url(redis_url)).flushall()
+    old.mset({"raypruner:format_version": 1, "raypruner:size": 602})
+    old.hset("raypruner:entries", mapping={"decision:a": "1", "reading:b": "2"})
+    old.zadd("raypruner:used", {"decision:a": clock.now, "reading:b": clock.now})
+    store = open_store(StoreSettings(url=redis_url))
+    clock.now += 365 * 24 * HOUR
+    store.expire()
+    assert (store.get(["decision:a", "reading:b"]), store.size()) == ({"decision:a": b"1"}, 301)
+
+
+@contextlib.contextmanager
+def no_room(url):
+    """Writes fail as on a full disk, or in a Redis that is out of memory."""
+    if url.startswith("redis"):
+        redis.from_url(url).config_set("maxmemory", 1)
+        try:
+            yield
+        finally:
+            redis.from_url(url).config_set("maxmemory", 0)
+    else:
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_store_that_cannot_be_written_is_still_read(url, clock):
+    store = open_store(StoreSettings(url=url))
+    store.put({"choice:a": b"1", "b": b"2"})
+    clock.now += HOUR
+    with no_room(url):
+        with pytest.raises(StoreError):
+            store.put({"choice:a": b"3", "c": KB})
+        found, touched = store.get(["choice:a", "b", "c"]), store.touch(["b", "c"])
+    assert (found, touched) == ({"choice:a": b"1", "b": b"2"}, {"b"})
+    store.put({"c": KB})
+
+
+@pytest.mark.parametrize("damage", ["header", "middle", "deleted"])
+def test_health_fails_over_a_damaged_file(head_folder, tmp_path, damage):
+    with serving(head_folder, path := tmp_path / "db") as server:
+        server.gateway.store.put({f"choice:{number}": KB for number in range(100)})
+        sqlite3.connect(path).execute("PRAGMA wal_checkpoint(TRUNCATE)").connection.close()
+        assert server.http.get("/health").status_code == 200
+        if damage == "deleted":
+            path.unlink()
+        else:
+            with path.open("r+b") as file:
+                file.seek(0 if damage == "header" else 10 * 4096)
+                file.write(b"\xff" * 2 * 4096)
+        wait_for(lambda: server.http.get("/health").status_code == 503, seconds=60)
+        assert server.http.get("/health").json()["status"] == "store_error"
+
+
 def test_a_newer_format_is_refused(url):
     open_store(StoreSettings(url=url))
     if url.startswith("redis"):
-        redis.from_url(url).set("raypruner:format_version", 2)
+        redis.from_url(url).set("raypruner:format_version", 3)
     else:
-        sqlite3.connect(url).execute("PRAGMA user_version = 2").connection.close()
+        sqlite3.connect(url).execute("PRAGMA user_version = 3").connection.close()
     with pytest.raises(UserError, match="needs a newer raypruner"):
         open_store(StoreSettings(url=url))
 
@@ -212,6 +311,7 @@ def test_a_run_goes_on_unchanged_while_redis_is_down_and_when_it_is_back_empty(h
             assert run.add().send(server) == "pruned=1, store_error=2"
             assert server.metric('outputs_total{outcome="store_error"') == 1
             assert server.http.get("/raypruner/outputs").status_code == 503
+            assert server.http.get("/health").json()["status"] == "store_error"
             with redis_server(port):
                 wait_for(lambda: listens(port))
                 run.add().send(server)

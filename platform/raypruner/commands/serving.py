@@ -30,7 +30,10 @@ _USUAL_CREDENTIALS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOK
 
 def serve(
     overrides: Overrides = None,
-    upstream: Annotated[str | None, typer.Option(metavar="URL", help="Be a proxy for this model API.")] = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Be a proxy for this model API; auto for Anthropic's and OpenAI's."),
+    ] = None,
     timing: Annotated[
         str | None, typer.Option(help="next_turn (the default): the model reads an output whole once. Or: arrival.")
     ] = None,
@@ -79,6 +82,7 @@ def _announce(host: str, port: int, upstream: str | None) -> None:
     for ending in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
         signal.signal(ending, signal.default_int_handler)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    upstream = "Anthropic and OpenAI" if upstream == "auto" else upstream
     say(f"ready: POST {url}/prune" + (f", and {url} stands for {upstream}" if upstream else ""))
 
 

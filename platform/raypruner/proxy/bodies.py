@@ -1,40 +1,98 @@
-"""Reading and writing JSON bodies, within the stated limits."""
+"""Reading and writing bodies, within the stated limits."""
 
+import gzip
+import io
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import AsyncIterator, Mapping
+from json.encoder import encode_basestring
 from typing import Any
 
+import zstandard
 from fastapi import HTTPException, Request, Response
 
 from raypruner.support.errors import summary
 
 MAX_BODY_NESTING = 128
+# Python refuses to parse integers of thousands of digits, which takes quadratic time.
+_MAX_INTEGER_DIGITS = 600
 
 
-class NotJson(HTTPException):
-    pass
+class Unreadable(HTTPException):
+    """The server's own routes refuse such a body, and the proxy passes it on as it came."""
+
+    def __init__(self, reason: str, detail: str, status: int = 422) -> None:
+        super().__init__(status, detail)
+        self.reason = reason
+
+
+NotJson = Unreadable
+
+
+class _Verbatim(float):
+    """This number keeps its text, because Python would write it otherwise, as with 1e400, 1.10 or -0."""
+
+    text: str
+
+
+async def read_limited(http: Request, max_mb: float) -> bytes | AsyncIterator[bytes]:
+    """Return the body, or all of its chunks as they come if it is over the limit."""
+    limit, chunks, start = int(max_mb * 2**20), http.stream(), bytearray()
+    if int(http.headers.get("content-length", 0)) > limit:
+        return chunks
+
+    async def from_the_start() -> AsyncIterator[bytes]:
+        while start:
+            yield bytes(start[: 2**16])
+            del start[: 2**16]
+        async for chunk in chunks:
+            yield chunk
+
+    async for chunk in chunks:
+        start += chunk
+        if len(start) > limit:
+            return from_the_start()
+    return bytes(start)
 
 
 async def read_body(http: Request, max_mb: float) -> bytes:
-    limit, body = int(max_mb * 2**20), bytearray()
-    too_large = HTTPException(413, f"the body is over {limit} bytes")
-    if int(http.headers.get("content-length", 0)) > limit:
-        raise too_large
-    async for chunk in http.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
-    return bytes(body)
+    """Return the body as it was sent, and refuse one that is over the limit."""
+    if not isinstance(body := await read_limited(http, max_mb), bytes):
+        raise _too_large(max_mb)
+    return body
+
+
+def decode(body: bytes, content_encoding: str | None, max_mb: float) -> bytes:
+    """Undo gzip or zstd. No more than the limit is ever unpacked, and a plain body is returned as it is."""
+    encoding, limit = (content_encoding or "identity").strip().lower(), int(max_mb * 2**20)
+    if encoding == "identity":
+        return body
+    if encoding not in ("gzip", "x-gzip", "zstd"):
+        raise Unreadable("compressed", "content-encoding: expected gzip or zstd", 415)
+    reader: Any = (
+        zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
+        if encoding == "zstd"
+        else gzip.GzipFile(fileobj=io.BytesIO(body))
+    )
+    decoded = bytearray()
+    try:
+        while part := reader.read(2**18):
+            decoded += part
+            if len(decoded) > limit:
+                raise _too_large(max_mb)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise Unreadable("compressed", f"the body is not valid {encoding}", 400) from None
+    return bytes(decoded)
 
 
 def parse_json(body: bytes) -> Any:
-    too_deep = HTTPException(422, f"the body is nested more than {MAX_BODY_NESTING} levels deep")
+    too_deep = Unreadable("too_deep", f"the body is nested more than {MAX_BODY_NESTING} levels deep")
     try:
-        value = json.loads(body)
+        value = json.loads(body, parse_float=_parse_float, parse_int=_parse_int)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise NotJson(422, f"the body is not JSON: {summary(error)}") from None
+        raise Unreadable("not_json", f"the body is not JSON: {summary(error)}") from None
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_BODY_NESTING):
         children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
@@ -44,14 +102,43 @@ def parse_json(body: bytes) -> Any:
 
 
 def to_json(value: Any) -> bytes:
-    """A lone surrogate, on which FastAPI's own encoder fails, becomes the escape that it came as."""
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")
+    """Write what `parse_json` has read. Every number keeps its text, and a lone surrogate its escape."""
+    return _write(value).encode(errors="backslashreplace")
+
+
+def _write(value: Any) -> str:
+    if isinstance(value, str):
+        return encode_basestring(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{encode_basestring(key)}:{_write(one)}" for key, one in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_write, value)) + "]"
+    return value.text if isinstance(value, _Verbatim) else json.dumps(value)
+
+
+def _parse_float(text: str) -> float:
+    return number if repr(number := float(text)) == text else _verbatim(text)
+
+
+def _parse_int(text: str) -> float:
+    return _verbatim(text) if text == "-0" or len(text) > _MAX_INTEGER_DIGITS else int(text)
+
+
+def _verbatim(text: str) -> float:
+    number = _Verbatim(text)
+    number.text = text
+    return number
+
+
+def _too_large(max_mb: float) -> Unreadable:
+    return Unreadable("too_large", f"the body is over {int(max_mb * 2**20)} bytes", 413)
 
 
 def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     headers = {**(headers or {}), **({"retry-after": "1"} if status == 503 else {})}
-    return Response(to_json(value), status, headers, "application/json")
+    # FastAPI's own encoder fails on a lone surrogate.
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return Response(text.encode(errors="backslashreplace"), status, headers, "application/json")
 
 
 def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -25,6 +25,8 @@ from raypruner.proxy.workers.pool import WorkerPool
 
 logger = logging.getLogger(__name__)
 _SYNC_S, _EXPIRE_S = 1.0, 60.0
+# This outlasts the time that Redis gets to answer.
+_CHECK_WITHIN_S = 2.5
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,20 @@ class Gateway:
         self.workers = WorkerPool(route, settings, self.totals)
         rewriter = Rewriter(self.ledger, self.heads, self.workers, self.totals)
         self.chat = Chat(settings, rewriter, self.heads, self.totals)
-        self.model: Proxy | Hosted = (
-            Proxy(self.chat, Upstream(settings.upstream, settings.upstream_timeout_s, access))
-            if settings.upstream
-            else Hosted(self.chat, self.heads, self.workers)
+        self.upstream = Upstream(settings, access)
+        self.model = (
+            Proxy(self.chat, self.upstream) if settings.upstream else Hosted(self.chat, self.heads, self.workers)
         )
         self._mlflow = MlflowTotals(settings.mlflow, self.store, launch.id)
+
+    async def health(self) -> dict[str, str]:
+        try:
+            # The check of a large store goes on in its thread, and a later call gets what it finds.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.to_thread(self.store.check), _CHECK_WITHIN_S)
+        except StoreError as error:
+            return {"status": "store_error", "detail": str(error)}
+        return {"status": "ok" if await self.workers.ready() else "loading"}
 
     def read_totals(self) -> dict[str, float]:
         self.chat.flush_savings()
@@ -69,8 +79,7 @@ class Gateway:
         for task in tasks:
             task.cancel()
         await asyncio.to_thread(self.read_totals)  # which saves them
-        if isinstance(self.model, Proxy):
-            await self.model.upstream.close()
+        await self.upstream.close()
 
     def _log_to_mlflow(self) -> None:
         self._mlflow.log(self.totals.read(), self.heads.current.describe())

@@ -1,6 +1,7 @@
 """The settings of the server."""
 
 import os
+import re
 
 import httpx
 from pydantic import Field, field_validator
@@ -13,11 +14,20 @@ from raypruner.pruning.prices import Prices
 from raypruner.support.errors import require
 from raypruner.tracking.prune_settings import PruneSettings
 
+AUTO = "auto"
+MAKERS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "chatgpt": "https://chatgpt.com/backend-api/codex",
+}
+
 
 class ServeSettings(PruneSettings, PolicySettings):
     upstream: str | None = None
+    upstreams: dict[str, str] = Field(default={}, validate_default=True, repr=False)
     upstream_timeout_s: float = Field(default=3600, gt=0)
     breakpoints: bool = True
+    originals: bool = True
     backends: tuple[BaselineName, ...] = ()
     store: StoreSettings = Field(default_factory=StoreSettings)
     prices: Prices = Prices()
@@ -48,11 +58,25 @@ class ServeSettings(PruneSettings, PolicySettings):
     @field_validator("upstream")
     @classmethod
     def _check_upstream(cls, upstream: str | None) -> str | None:
-        if upstream is not None:
-            try:
-                url = httpx.URL(upstream)
-            except httpx.InvalidURL:
-                url = httpx.URL()
-            require(url.scheme in ("http", "https") and url.host, "expected a URL such as https://api.openai.com")
+        if upstream not in (None, AUTO):
+            url = _parse_url(upstream or "")
             require(not (url.userinfo or url.query or url.fragment), "give no password or query: agents send their own")
         return upstream
+
+    @field_validator("upstreams")
+    @classmethod
+    def _add_the_makers(cls, given: dict[str, str]) -> dict[str, str]:
+        makers = {name: os.environ.get(f"RAYPRUNER_{name.upper()}_URL") or url for name, url in MAKERS.items()}
+        for name, url in (upstreams := makers | given).items():
+            require(name != AUTO and re.fullmatch(r"[\w-]+", name, re.ASCII), "a name is letters, digits, _ and -")
+            _parse_url(url, f"{name}: ")
+        return upstreams
+
+
+def _parse_url(text: str, name: str = "") -> httpx.URL:
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    require(url.scheme in ("http", "https") and url.host, f"{name}expected a URL such as https://api.openai.com")
+    return url

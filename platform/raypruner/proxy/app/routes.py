@@ -4,21 +4,29 @@ import asyncio
 import contextlib
 import re
 import time
+from collections.abc import Coroutine
+from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
+from starlette.requests import ClientDisconnect
 
 from raypruner.apis.conversation import run_key
 from raypruner.logs.step import Step
 from raypruner.proxy.app.admission import AdmissionMiddleware
-from raypruner.proxy.bodies import error_response, json_response, parse_json, read_body
+from raypruner.proxy.bodies import decode, error_response, json_response, parse_json, read_body, read_limited
+from raypruner.proxy.chat import OUTCOMES_HEADER
+from raypruner.proxy.forwarding import is_chat
 from raypruner.proxy.gateway import Gateway
 from raypruner.proxy.ledger import store_reason
 from raypruner.proxy.savings import count_tokens, summarise
+from raypruner.proxy.settings import AUTO
 from raypruner.proxy.store import StoreError
 from raypruner.proxy.totals import prometheus_text
+from raypruner.proxy.upstream import relay
+from raypruner.proxy.upstream.addresses import without_run_prefix
 from raypruner.proxy.workers.worker import Result
 from raypruner.pruning.protocol import PruneRequest, describe
 from raypruner.pruning.pruner import Pruned
@@ -43,14 +51,18 @@ def build_api(gateway: Gateway) -> FastAPI:
     async def store_failed(_: Request, error: StoreError) -> Response:
         return error_response(503, f"the store failed: {error}")
 
+    @api.exception_handler(ClientDisconnect)
+    async def caller_left(_: Request, error: ClientDisconnect) -> Response:
+        return error_response(499, "the caller has left")
+
     @api.get("/health")
     async def health() -> Response:
-        ready = await gateway.workers.ready()
-        return json_response({"status": "ok" if ready else "loading"}, 200 if ready else 503)
+        found = await gateway.health()
+        return json_response(found, 200 if found["status"] == "ok" else 503)
 
     @api.post("/prune")
     async def prune(http: Request) -> Response:
-        return await _prune(gateway, await read_body(http, max_mb), access.caller(http))
+        return await _while_connected(http, _prune(gateway, http, await read_body(http, max_mb)))
 
     @api.get("/metrics")
     def metrics() -> Response:
@@ -100,16 +112,48 @@ def build_api(gateway: Gateway) -> FastAPI:
 
     @api.api_route("/{path:path}", methods=_METHODS)
     async def model(http: Request, path: str) -> Response:
-        if path in ("health", "prune", "metrics") or path.startswith("raypruner/"):
+        if gateway.settings.upstream == AUTO and (tagged := without_run_prefix(http)):
+            http = tagged
+        elif path in ("health", "prune", "metrics") or path.startswith("raypruner/"):
             raise HTTPException(404 if "/" in path else 405, f"there is no {http.method} for this path")
-        return await gateway.model.answer(http, await read_body(http, max_mb), access.caller(http))
+        return await _ask_the_model(gateway, http)
 
     return api
 
 
-async def _prune(gateway: Gateway, body: bytes, caller: str) -> Response:
-    started = time.monotonic()
-    request, step, reason = await asyncio.to_thread(_read_prune_request, gateway, body)
+async def _ask_the_model(gateway: Gateway, http: Request) -> Response:
+    """A proxy reads only chat requests within the limit. Every other body streams through."""
+    max_mb, body = gateway.settings.max_body_mb, b""
+    if not gateway.settings.upstream:
+        body = await read_body(http, max_mb)
+    elif not is_chat(http.method, http.scope["path"]):
+        has_body = "content-length" in http.headers or "transfer-encoding" in http.headers
+        return relay(await gateway.upstream.send(http, http.stream() if has_body else b""), {})
+    elif isinstance(read := await read_limited(http, max_mb), bytes):
+        body = read
+    else:
+        gateway.totals.add({"passed_requests/too_large": 1})
+        return relay(await gateway.upstream.send(http, read), {OUTCOMES_HEADER: "too_large"})
+    return await _while_connected(http, gateway.model.answer(http, body, gateway.access.caller(http)))
+
+
+async def _while_connected(http: Request, work: Coroutine[Any, Any, Response]) -> Response:
+    """Stop the work, and with it the model, if the caller leaves. The body must have been read."""
+    answer, leaving = asyncio.create_task(work), asyncio.ensure_future(http.receive())
+    try:
+        await asyncio.wait([answer, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise ClientDisconnect
+        return answer.result()
+    finally:
+        answer.cancel()
+        leaving.cancel()
+
+
+async def _prune(gateway: Gateway, http: Request, body: bytes) -> Response:
+    started, caller = time.monotonic(), gateway.access.caller(http)
+    encoding = http.headers.get("content-encoding")
+    request, step, reason = await asyncio.to_thread(_read_prune_request, gateway, body, encoding)
     if reason:
         result = Result(reason=reason)
     else:
@@ -118,8 +162,9 @@ async def _prune(gateway: Gateway, body: bytes, caller: str) -> Response:
     return await asyncio.to_thread(_answer_prune, gateway, step, result, caller, started)
 
 
-def _read_prune_request(gateway: Gateway, body: bytes) -> tuple[PruneRequest, Step, str | None]:
+def _read_prune_request(gateway: Gateway, body: bytes, encoding: str | None) -> tuple[PruneRequest, Step, str | None]:
     pruner, enabled = gateway.heads.pruner(), gateway.settings.backends
+    body = decode(body, encoding, gateway.settings.max_body_mb)
     try:
         request = PruneRequest.model_validate(parse_json(body), context={"backends": enabled})
         if request.recall is not None:

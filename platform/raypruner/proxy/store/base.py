@@ -1,4 +1,4 @@
-"""A key-value store in which the first writer wins, bounded in size and age."""
+"""A key-value store that is bounded in size and age."""
 
 import os
 import time
@@ -12,8 +12,11 @@ from raypruner.support.errors import UserError, redact
 from raypruner.support.settings import Settings
 from raypruner.support.storage import user_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Decisions last: without one, a run that is resumed after any time would send other bytes than before.
+LASTING_PREFIXES = ("choice:", "decision:")
 _EVICTED_AT_ONCE = 16
+_FULL = "the store is full of what live runs use"
 
 
 def _default_url() -> str:
@@ -51,20 +54,34 @@ class Store(ABC):
 
     def add(self, key: str, value: bytes) -> bytes | None:
         """Write the value, or return the one that was there first. What live runs use is never evicted for it."""
-        idle_since = time.time() - 3600 * self.settings.live_hours
-        while self.size() + len(value) > self.settings.max_mb * 2**20:
-            if not self._evict(idle_since):
-                if (first := self.get([key]).get(key)) is None:
-                    raise StoreFull("the store is full of what live runs use")
-                return first
-        return self._add(key, value)
+        if self._make_room(len(value)):
+            return self._add(key, value)
+        if (first := self.get([key]).get(key)) is None:
+            raise StoreFull(_FULL)
+        return first
+
+    def put(self, entries: Mapping[str, bytes]) -> None:
+        """Write all entries or none, over any that are there. Even a full store lets an entry be replaced."""
+        has_room = not entries or self._make_room(sum(map(len, entries.values())))
+        if not has_room and len(self.touch(list(entries))) < len(entries):
+            raise StoreFull(_FULL)
+        if entries:
+            self._put(entries)
 
     def expire(self) -> None:
-        while self._evict(time.time() - 86400 * self.settings.max_days):
+        """Delete what has not been used for `max_days`, except decisions."""
+        while self._evict(time.time() - 86400 * self.settings.max_days, lasting=False):
             pass
 
-    def _evict(self, unused_since: float) -> bool:
-        self.delete(keys := self._oldest(unused_since, _EVICTED_AT_ONCE))
+    def _make_room(self, size: int) -> bool:
+        idle_since, limit = time.time() - 3600 * self.settings.live_hours, self.settings.max_mb * 2**20
+        while self.size() + size > limit:
+            if size > limit or not (self._evict(idle_since, lasting=False) or self._evict(idle_since, lasting=True)):
+                return False
+        return True
+
+    def _evict(self, unused_since: float, lasting: bool) -> bool:
+        self.delete(keys := self._oldest(unused_since, _EVICTED_AT_ONCE, lasting))
         return bool(keys)
 
     def _check_version(self, version: int) -> None:
@@ -73,7 +90,7 @@ class Store(ABC):
 
     @abstractmethod
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """Return the entries that exist, and mark them as used."""
+        """Return the entries that exist, and mark them as used if the store can be written."""
 
     @abstractmethod
     def touch(self, keys: Sequence[str]) -> set[str]:
@@ -97,7 +114,14 @@ class Store(ABC):
     def totals(self) -> dict[str, float]: ...
 
     @abstractmethod
+    def check(self) -> None:
+        """Raise StoreError if the store is away or corrupt."""
+
+    @abstractmethod
     def _add(self, key: str, value: bytes) -> bytes | None: ...
 
     @abstractmethod
-    def _oldest(self, unused_since: float, count: int) -> list[str]: ...
+    def _put(self, entries: Mapping[str, bytes]) -> None: ...
+
+    @abstractmethod
+    def _oldest(self, unused_since: float, count: int, lasting: bool) -> list[str]: ...

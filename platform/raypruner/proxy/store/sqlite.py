@@ -1,16 +1,17 @@
 """The store as a file that only its owner can read, for replicas on one machine."""
 
+import contextlib
 import json
 import sqlite3
 import stat
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from filelock import FileLock
 
-from raypruner.proxy.store.base import FORMAT_VERSION, Store, StoreError, StoreSettings
+from raypruner.proxy.store.base import FORMAT_VERSION, LASTING_PREFIXES, Store, StoreError, StoreSettings
 from raypruner.support.errors import UserError, summary
 from raypruner.support.storage import make_private, user_folder
 
@@ -22,16 +23,27 @@ _SCHEMA = f"""
     CREATE INDEX by_use ON entries (used);
     CREATE TABLE totals (name TEXT PRIMARY KEY, amount REAL NOT NULL);
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
+    PRAGMA user_version = 1;
     COMMIT;
 """
+_LASTING = " OR ".join(f"key GLOB '{prefix}*'" for prefix in LASTING_PREFIXES)
+# With this index, expiry does not walk over all the old decisions each time.
+_TO_VERSION_2 = [
+    f"CREATE INDEX IF NOT EXISTS expiring ON entries (used) WHERE NOT ({_LASTING})",
+    "PRAGMA user_version = 2",
+]
+# A check that takes longer than this is repeated only after a hundred times as long as it took.
+_QUICK_CHECK_S = 0.05
 _LISTED = "key IN (SELECT value FROM json_each(?))"
 
 
 class SqliteStore(Store):
     def __init__(self, settings: StoreSettings) -> None:
         super().__init__(settings)
-        path, self._lock = settings.path(), threading.Lock()
+        self._path = path = settings.path()
+        self._lock, self._checking = threading.Lock(), threading.Lock()
+        self._damage: str | None = None
+        self._next_check = 0.0
         # A use is written down only if the last one is this old, or every request would rewrite its whole run.
         self._touch_after_s = min(60, 360 * settings.live_hours, 8640 * settings.max_days)
         try:
@@ -45,7 +57,11 @@ class SqliteStore(Store):
                     self._db.executescript(_SCHEMA)
             if self._run("PRAGMA application_id") != [(_APPLICATION_ID,)]:
                 raise UserError(f"store.url: {path} is another program's database")
-            self._check_version(self._run("PRAGMA user_version")[0][0])
+            self._check_version(version := self._run("PRAGMA user_version")[0][0])
+            if version < FORMAT_VERSION:
+                with contextlib.suppress(StoreError):  # on a full disk it still reads as it is
+                    for statement in _TO_VERSION_2:
+                        self._run(statement)
             if path.stat().st_mode & 0o077:  # as after a copy
                 for part in path.parent.glob(f"{path.name}*"):
                     if part.name.removeprefix(path.name) in ("", "-wal", "-shm"):
@@ -80,24 +96,63 @@ class SqliteStore(Store):
     def totals(self) -> dict[str, float]:
         return dict(self._run("SELECT name, amount FROM totals"))
 
+    def check(self) -> None:
+        """While a long check is running or is recent, the last finding stands."""
+        if time.monotonic() >= self._next_check and self._checking.acquire(blocking=False):
+            try:
+                started = time.monotonic()
+                self._damage = self._find_damage()
+                took = time.monotonic() - started
+                self._next_check = started + 100 * took if took > _QUICK_CHECK_S else 0
+            finally:
+                self._checking.release()
+        if self._damage:
+            raise StoreError(self._damage)
+
+    def _find_damage(self) -> str | None:
+        """A new connection reads the file itself, and holds up no request."""
+        try:
+            with contextlib.closing(sqlite3.connect(f"{self._path.as_uri()}?mode=ro", uri=True, timeout=2)) as fresh:
+                fresh.execute("SELECT 1 FROM entries, totals LIMIT 1")
+                [(finding,)] = fresh.execute("PRAGMA quick_check(1)")
+        except sqlite3.Error as error:
+            return summary(error)
+        return None if finding == "ok" else "database disk image is malformed"
+
     def _add(self, key: str, value: bytes) -> bytes | None:
         added = self._run("INSERT OR IGNORE INTO entries VALUES (?, ?, ?) RETURNING 1", key, time.time(), value)
         return None if added else self.get([key]).get(key)
 
-    def _oldest(self, unused_since: float, count: int) -> list[str]:
-        query = "SELECT key FROM entries WHERE used < ? ORDER BY used LIMIT ?"
+    def _put(self, entries: Mapping[str, bytes]) -> None:
+        rows = [(key, time.time(), value) for key, value in entries.items()]
+        with self._connection() as db, db:  # which commits, or rolls back
+            db.execute("BEGIN IMMEDIATE")
+            db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+    def _oldest(self, unused_since: float, count: int, lasting: bool) -> list[str]:
+        query = (
+            f"SELECT key FROM entries WHERE used < ? AND {'' if lasting else 'NOT'} ({_LASTING}) ORDER BY used LIMIT ?"
+        )
         return [key for (key,) in self._run(query, unused_since - self._touch_after_s, count)]
 
     def _use(self, keys: Sequence[str], column: str) -> dict[str, Any]:
         now = time.time()
         rows = self._run(f"SELECT key, used, {column} FROM entries WHERE {_LISTED}", json.dumps(keys)) if keys else []
         if stale := [key for key, used, _ in rows if used < now - self._touch_after_s]:
-            self._run(f"UPDATE entries SET used = ? WHERE {_LISTED}", now, json.dumps(stale))
+            with contextlib.suppress(StoreError):  # a full disk must not fail the read
+                self._run(f"UPDATE entries SET used = ? WHERE {_LISTED}", now, json.dumps(stale))
         return {key: value for key, _, value in rows}
 
     def _run(self, query: str, *values: object) -> list[Any]:
+        with self._connection() as db:
+            return db.execute(query, values).fetchall()
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._lock:
-                return self._db.execute(query, values).fetchall()
+                yield self._db
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                self._damage = summary(error)
             raise StoreError(summary(error)) from None

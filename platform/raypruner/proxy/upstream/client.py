@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 from fastapi import HTTPException, Request
@@ -12,8 +12,13 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from raypruner.proxy.access import Access
+from raypruner.proxy.settings import ServeSettings
+from raypruner.proxy.upstream.addresses import url_for
+from raypruner.proxy.upstream.tls import describe_failure, trusted_certificates
 from raypruner.support.addresses import is_loopback
+from raypruner.support.errors import summary
 
+logger = logging.getLogger(__name__)
 _Headers = list[tuple[bytes, bytes]]
 _HOP_BY_HOP = {
     b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection", b"te",
@@ -36,44 +41,49 @@ class Stream(StreamingResponse):
 
 
 class Upstream:
-    def __init__(self, url: str, timeout_s: float, access: Access) -> None:
-        self._url, self._access = httpx.URL(url), access
-        self._timeout = httpx.Timeout(timeout_s, connect=min(timeout_s, 10)).as_dict()
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
-        self._client = httpx.AsyncClient(limits=limits, trust_env=not is_loopback(self._url.host))
+    def __init__(self, settings: ServeSettings, access: Access) -> None:
+        self._settings, self._access = settings, access
+        self._timeout = httpx.Timeout(settings.upstream_timeout_s, connect=min(settings.upstream_timeout_s, 10))
+        self._clients: dict[bool, httpx.AsyncClient] = {}
 
-    async def send(self, http: Request, body: bytes) -> httpx.Response:
-        """Send the request on, and return once the answer's headers have come."""
+    async def send(self, http: Request, body: bytes | AsyncIterator[bytes], decoded: bool = False) -> httpx.Response:
+        """Send the request on, and return once the answer's headers have come.
+
+        A body in chunks is the agent's own, unread. `decoded` says that the agent's compression has been undone.
+        """
+        url = url_for(http, self._access.credentials(http), self._settings)
+        dropped = [b"host", b"expect"]
+        dropped += [b"content-length"] if isinstance(body, bytes) else []
+        dropped += [b"content-encoding"] if decoded else []
         headers = [
             (name, value)
-            for name, value in _end_to_end(http.headers.raw, b"host", b"content-length", b"expect")
+            for name, value in _end_to_end(http.headers.raw, *dropped)
             if not name.startswith(b"x-raypruner") and not self._access.is_ours(value.decode("latin-1"))
         ]
         # Not built by the client, which would add its own headers, and one caller's cookies to another's request.
-        request = httpx.Request(
-            http.method, self._url_for(http), headers=headers, content=body, extensions={"timeout": self._timeout}
-        )
+        timeout = {"timeout": self._timeout.as_dict()}
+        request = httpx.Request(http.method, url, headers=headers, content=body, extensions=timeout)
         try:
-            return await self._client.send(request, stream=True)
-        except httpx.TransportError as error:  # its message may quote a header
-            status = 504 if isinstance(error, httpx.TimeoutException) else 502
-            raise HTTPException(status, f"no answer from {self._url.host} ({type(error).__name__})") from None
+            return await self._client_for(url).send(request, stream=True)
+        except httpx.TransportError as error:
+            # Agents retry such an answer without showing it, so the console has it too.
+            logger.warning(message := f"no answer from {url.host} ({describe_failure(error)})")
+            raise HTTPException(504 if isinstance(error, httpx.TimeoutException) else 502, message) from None
 
     async def close(self) -> None:
-        await self._client.aclose()
+        for client in self._clients.values():
+            await client.aclose()
 
-    def _url_for(self, http: Request) -> httpx.URL:
-        """Only the path and the query come from the request."""
-        base, path = self._url.raw_path.rstrip(b"/"), http.scope.get("raw_path") or quote(http.scope["path"]).encode()
-        if not path.startswith(b"/") or ".." in http.scope["path"].split("/"):
-            raise HTTPException(400, "the path must start with / and hold no ..")
-        if base.endswith(b"/v1") and path.startswith(b"/v1/"):  # both base URLs were written with it
-            base = base.removesuffix(b"/v1")
-        query = http.scope["query_string"]
-        try:
-            return self._url.copy_with(raw_path=base + path + (b"?" + query if query else b""))
-        except (httpx.InvalidURL, UnicodeError):
-            raise HTTPException(400, "the path is not that of a URL") from None
+    def _client_for(self, url: httpx.URL) -> httpx.AsyncClient:
+        """HTTPS_PROXY and its like hold for every host but this machine."""
+        if (is_remote := not is_loopback(url.host)) not in self._clients:
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+            try:
+                client = httpx.AsyncClient(verify=trusted_certificates(), limits=limits, trust_env=is_remote)
+            except (ImportError, ValueError, httpx.InvalidURL) as error:
+                raise HTTPException(502, f"HTTPS_PROXY or ALL_PROXY cannot be used: {summary(error)}") from None
+            self._clients[is_remote] = client
+        return self._clients[is_remote]
 
 
 async def hold(answer: httpx.Response) -> tuple[httpx.Response, str]:
