@@ -57,23 +57,72 @@ def test_kinds_and_viewed_files(call, kind, files):
 
 
 READS = [
-    "cat a.py 2>&1 | head", "rg -n 'a > b; rm' src", "git --no-pager diff $(git merge-base main HEAD)", "git branch -a",
-    "find . -name '*.go' -exec grep -n x {} \\;", "for f in *.py; do wc -l $f; done", "sed -n '/^def /,/^$/p' a.py",
-    "awk 'NR>=3 && NR<=9' a.py", "gh api repos/o/r/pulls", "kubectl -n shop get pods", "bash -lc 'ls >/dev/null'",
-]  # fmt: skip
+    "cat a.py 2>&1 | head",
+    "rg -n 'a > b; rm' src",
+    "git --no-pager diff $(git merge-base main HEAD)",
+    "git branch -a",
+    "find . -name '*.go' -exec grep -n x {} \\;",
+    "for f in *.py; do wc -l $f; done",
+    "sed -n '/^def /,/^$/p' a.py",
+    "awk 'NR>=3 && NR<=9' a.py",
+    "gh api repos/o/r/pulls",
+    "kubectl -n shop get pods",
+    "bash -lc 'ls >/dev/null'",
+]
 REPEATABLE = [
-    "go test ./... 2>&1 | tail", "uv run python -m pytest -q", "npm run test:unit -- --run cart", "make -j 4", "npx tsc",
-    "cargo fmt --all --check", "./gradlew :app:test", "mvn -q verify", "cd web && pnpm lint", "cargo build --release",
-]  # fmt: skip
+    "go test ./... 2>&1 | tail",
+    "uv run python -m pytest -q",
+    "npm run test:unit -- --run cart",
+    "make -j 4",
+    "npx tsc",
+    "cargo fmt --all --check",
+    "./gradlew :app:test",
+    "mvn -q verify",
+    "cd web && pnpm lint",
+    "cargo build --release",
+]
 CHANGES = [
-    "git push", "git branch -D old", "git stash", "git diff --output=a", "sed -i s/a/b/ a.py", "sed -n 'w out' a", "cat a > b",
-    "cat a | tee b", "ls; rm a", "ls & rm a", "echo $(rm a)", 'echo "$(echo $(rm a))"', "echo `rm a`", "find . -delete",
-    "find . -exec rm {} +", "ls | xargs rm", "awk '{print > \"b\"}' a", "sort -o a a", "gh api -X POST repos/o/r/issues",
-    "gh api repos/o/r/issues -f title=x", "kubectl delete pod a", "npm install", "npm run deploy", "npm run lint:fix",
-    "npm run lint -- --fix", "make test deploy", "make install", "mvn verify deploy", "npx jest -u", "cargo fmt", "yarn",
-    "python manage.py migrate", "./test.sh", "curl -d x localhost", "cat <<EOF | sh\nls\nEOF", "bash -c 'ls; rm a'",
-    "cat <<EOF\n$(rm a)\nEOF", "git -c core.pager=rm log", "./cat a", "",
-]  # fmt: skip
+    "git push",
+    "git branch -D old",
+    "git stash",
+    "git diff --output=a",
+    "sed -i s/a/b/ a.py",
+    "sed -n 'w out' a",
+    "cat a > b",
+    "cat a | tee b",
+    "ls; rm a",
+    "ls & rm a",
+    "echo $(rm a)",
+    'echo "$(echo $(rm a))"',
+    "echo `rm a`",
+    "find . -delete",
+    "find . -exec rm {} +",
+    "ls | xargs rm",
+    "awk '{print > \"b\"}' a",
+    "sort -o a a",
+    "gh api -X POST repos/o/r/issues",
+    "gh api repos/o/r/issues -f title=x",
+    "kubectl delete pod a",
+    "npm install",
+    "npm run deploy",
+    "npm run lint:fix",
+    "npm run lint -- --fix",
+    "make test deploy",
+    "make install",
+    "mvn verify deploy",
+    "npx jest -u",
+    "cargo fmt",
+    "yarn",
+    "python manage.py migrate",
+    "./test.sh",
+    "curl -d x localhost",
+    "cat <<EOF | sh\nls\nEOF",
+    "bash -c 'ls; rm a'",
+    "cat <<EOF\n$(rm a)\nEOF",
+    "git -c core.pager=rm log",
+    "./cat a",
+    "",
+]
 
 
 @pytest.mark.parametrize("command", READS + REPEATABLE + CHANGES)
@@ -101,10 +150,19 @@ def test_any_text_is_a_command_of_some_kind(command):
 @pytest.mark.parametrize(
     "command",
     [
-        "cat f", "cat -n f", "head f", "head -n 7 f", "sed -n '5,9p' f", "sed -n '2,3p;8p' f", "cat f | sed -n 4,8p | head -2",
-        "nl -ba f | sed -n '11,14p'", "sed -n 9,12p f; sed -n 1,3p f", "tail -n +4 f | head -3", "cd . && sed -n 1,99p f",
+        "cat f",
+        "cat -n f",
+        "head f",
+        "head -n 7 f",
+        "sed -n '5,9p' f",
+        "sed -n '2,3p;8p' f",
+        "cat f | sed -n 4,8p | head -2",
+        "nl -ba f | sed -n '11,14p'",
+        "sed -n 9,12p f; sed -n 1,3p f",
+        "tail -n +4 f | head -3",
+        "cd . && sed -n 1,99p f",
     ],
-)  # fmt: skip
+)
 def test_numbers_are_the_files_own(tmp_path, command, header):
     (tmp_path / "f").write_text("".join(f"{100 - n}\tline {n}\n" for n in range(1, 21)))
     output = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
@@ -147,11 +205,21 @@ def test_numbers_allow_for_the_harness(call, output, numbers):
 @pytest.mark.parametrize(
     "call",
     [
-        bash("cat f g"), bash("cat *.py"), bash("tail -3 f"), bash("cat f | grep a"), bash("echo title; cat f"), bash("nl f"),
-        bash("sed -n 5,7p f | cat -n"), bash("cat -s f"), bash("cat f; cd a; cat f"), bash("sed -n '/a/,+2p' f"),
-        bash("sed -n 1,2p f"), bash("cat f; cat f"), bash("head -3 f; git status"),
+        bash("cat f g"),
+        bash("cat *.py"),
+        bash("tail -3 f"),
+        bash("cat f | grep a"),
+        bash("echo title; cat f"),
+        bash("nl f"),
+        bash("sed -n 5,7p f | cat -n"),
+        bash("cat -s f"),
+        bash("cat f; cd a; cat f"),
+        bash("sed -n '/a/,+2p' f"),
+        bash("sed -n 1,2p f"),
+        bash("cat f; cat f"),
+        bash("head -3 f; git status"),
         bash("sed -n 5,9p f"),  # two lines are missing, and Claude Code trims blank ones from the start
     ],
-)  # fmt: skip
+)
 def test_no_number_is_given_where_it_is_not_certain(call):
     assert file_line_numbers(step(call, "1\ta\n2\tb\n3\tc\n")) == [None] * 3

@@ -61,31 +61,97 @@ def test_reported_faults_do_not_rest_on_being_short(case):
 
 # Each file holds a tool's real output. The command is followed by what must stay, and then by what must go.
 REAL = {
-    "cargo-build-colour": ("cargo build", ["src/lib.rs:2:21", "src/lib.rs:3:21", "src/lib.rs:4:42", "found `&str`", "E0382]"], ["HashMap"]),
-    "cargo-test": ("cargo test", ["adds_tax ... FAILED", "left: 118", "right: 119", "InvalidDigit", "ledger::cents", "./src/lib.rs:6:34", "2 failed"], ["/rustc/", "handles_error_input"]),
-    "eslint-colour": ("npm run check", ["lib/cart.js", "lib/order.js", "'fetchRow' is not", "eqeqeq", "6 problems"], ["'spare'"]),
+    "cargo-build-colour": (
+        "cargo build",
+        ["src/lib.rs:2:21", "src/lib.rs:3:21", "src/lib.rs:4:42", "found `&str`", "E0382]"],
+        ["HashMap"],
+    ),
+    "cargo-test": (
+        "cargo test",
+        [
+            "adds_tax ... FAILED",
+            "left: 118",
+            "right: 119",
+            "InvalidDigit",
+            "ledger::cents",
+            "./src/lib.rs:6:34",
+            "2 failed",
+        ],
+        ["/rustc/", "handles_error_input"],
+    ),
+    "eslint-colour": (
+        "npm run check",
+        ["lib/cart.js", "lib/order.js", "'fetchRow' is not", "eqeqeq", "6 problems"],
+        ["'spare'"],
+    ),
     "gcc": ("make", ["cart.c:4:14: error", "cart.c:8:18", "cart.c:8:26", "n + missing_rate"], ["unused variable"]),
     "gcc-colour": ("make", ["cart.c:4:14: error", "cart.c:8:18", "cart.c:8:26"], ["unused variable"]),
     "gxx-template": ("make", ["sort.cpp:6:18", "no match for"], ["candidate"]),
     "ld": ("make", ["in function `total'", "`tax_rate'", "`round_cents'"], []),
-    "git-merge": ("git merge vat; git status; git diff", ["CONFLICT", "unmerged paths", "both modified", "vat = 7", "vat = 19"], []),
+    "git-merge": (
+        "git merge vat; git status; git diff",
+        ["CONFLICT", "unmerged paths", "both modified", "vat = 7", "vat = 19"],
+        [],
+    ),
     "git-merge-german": ("git status", ["Sie haben nicht", "von beiden geändert"], []),
-    "go-build": ("go build ./...", ["cart.go:4:2", "cart.go:5:16", "have (int, int)", "want (int)", "cart.go:7:33"], []),
-    "go-test": ("go test -v ./...", ["got: 118", "want: 119", "FAIL: TestRate", "index out of range", "tax.Rate(", "tax/tax.go:4", "tax_test.go:9"], ["testing.go", "PASS: TestErrorInput"]),
+    "go-build": (
+        "go build ./...",
+        ["cart.go:4:2", "cart.go:5:16", "have (int, int)", "want (int)", "cart.go:7:33"],
+        [],
+    ),
+    "go-test": (
+        "go test -v ./...",
+        ["got: 118", "want: 119", "FAIL: TestRate", "index out of range", "tax.Rate(", "tax/tax.go:4", "tax_test.go:9"],
+        ["testing.go", "PASS: TestErrorInput"],
+    ),
     "java": ("java Importer", ["row 7", "Importer.java:4", '"12,50"', "Importer.java:2"], ["Integer.java"]),
     "javac": ("javac Billing.java", ["Billing.java:2", "symbol:   class Money", "Billing.java:3"], []),
     "javac-chinese": ("javac Billing.java", ["Billing.java:2", "类 Money", "Billing.java:3"], []),
-    "jest-colour": ("npm test", ['"gross": 119', '"gross": 118', 'Expected: "SUMMER"', 'Received: "SPRING"', "a.test.js:2:60", "a.test.js:3:51", "2 failed"], ["✓"]),
+    "jest-colour": (
+        "npm test",
+        [
+            '"gross": 119',
+            '"gross": 118',
+            'Expected: "SUMMER"',
+            'Received: "SPRING"',
+            "a.test.js:2:60",
+            "a.test.js:3:51",
+            "2 failed",
+        ],
+        ["✓"],
+    ),
     "mocha": ("npm test", ["applies tax:", "gross: 118", "gross: 119", "m.cjs:2:88", "1 failing"], ["node:internal"]),
     "node": ("node cart.js", ["cart.items.length", "TypeError", "cart.js:1:42", "cart.js:2:30"], ["node:internal"]),
     "node-test": ("node --test", ["not ok 2", "gross: 118", "gross: 119", "n.mjs:3:36", "# fail 1"], ["node:internal"]),
     "node-test-spec": ("node --test", ["✖ applies tax", "gross: 118", "gross: 119", "n.mjs:3:36"], ["node:internal"]),
-    "pytest-colour": ("pytest", ["{'gross': 118} != {'gross': 119}", "test_cart.py:15", "test_cart.py:19", "test_cart.py:6", "Expecting property", "2 failed"], ["Decode a JSON", "PASSED"]),
-    "unittest": ("python check.py", ["ERROR: test_load", 'test_cart.py", line 6', "json.loads(text)", "JSONDecodeError", "+ ['tea', 'rice']", "Ran 2"], ["raw_decode"]),
+    "pytest-colour": (
+        "pytest",
+        [
+            "{'gross': 118} != {'gross': 119}",
+            "test_cart.py:15",
+            "test_cart.py:19",
+            "test_cart.py:6",
+            "Expecting property",
+            "2 failed",
+        ],
+        ["Decode a JSON", "PASSED"],
+    ),
+    "unittest": (
+        "python check.py",
+        [
+            "ERROR: test_load",
+            'test_cart.py", line 6',
+            "json.loads(text)",
+            "JSONDecodeError",
+            "+ ['tea', 'rice']",
+            "Ran 2",
+        ],
+        ["raw_decode"],
+    ),
     "ruff": ("ruff check", ["F401", "test_cart.py:2:8"], []),
     "tsc": ("npx tsc", ["t.ts(3,14)", "Type 'string' is not", "t.ts(4,30)"], []),
     "tsc-colour": ("npx tsc", ["t.ts:3:14", "Type 'string' is not", "t.ts:4:30"], []),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("dress", ["plain", "crlf", "chained", "log"])
@@ -120,7 +186,8 @@ def test_every_one_of_a_thousand_errors_stays():
 
 def test_a_difference_deep_in_a_long_comparison_stays():
     same = "".join(f'        "field{n}": {n},\n' for n in range(300))
-    output = f'  ● applies tax\n\n    - Expected\n    + Received\n\n{same}    -   "gross": 119,\n    +   "gross": 118,\n{same}'
+    changed = '    -   "gross": 119,\n    +   "gross": 118,\n'
+    output = f"  ● applies tax\n\n    - Expected\n    + Received\n\n{same}{changed}{same}"
     result = pruned(ran("npx jest", output))
     assert '"gross": 119' in result and '"gross": 118' in result and "field200" not in result
 
@@ -145,7 +212,7 @@ def test_a_guard_can_be_turned_off(guard, command, outputs):
     [
         f"<system-reminder>\nContents of CLAUDE.md:\n\n{NOISE[:900]}\n</system-reminder>\n",
         f"the last line<system-reminder>\n{NOISE[:900]}</system-reminder>\n",
-        f"<system-reminder>\nIt says that\n<system-reminder>\nx\n</system-reminder>\n{NOISE[:900]}\n</system-reminder>\n",
+        f"<system-reminder>\n<system-reminder>\nx\n</system-reminder>\n{NOISE[:900]}\n</system-reminder>\n",
         "<system-reminder>This memory is 40 days old.</system-reminder>\n",
         "Process running with session ID 22173\n",
         "the start of one line…4951 tokens truncated…the end of another\n",
@@ -155,6 +222,13 @@ def test_a_guard_can_be_turned_off(guard, command, outputs):
 def test_what_the_harness_says_stays(block):
     result = pruned(made("Read", NOISE + block + NOISE, file_path="/repo/cart.py"), error_lines=False)
     assert block in result and "step 40 " not in result
+
+
+@pytest.mark.parametrize(
+    "status", ["Process exited with code 2", "Exit code 2", "Exit Code: 2", "[Command finished with exit code 2]"]
+)
+def test_the_exit_status_of_a_view_stays(status):
+    assert status in pruned(ran("cat cart.go", f"{NOISE}{status}\n{NOISE}"))
 
 
 def test_source_that_names_the_reminder_tag_is_still_pruned():
@@ -169,19 +243,32 @@ def polled(command):
 
 NEVER_PRUNED = {
     "person": [
-        made("AskUserQuestion"), made("question"), made("request_user_input"), made("ask_user"),
+        made("AskUserQuestion"),
+        made("question"),
+        made("request_user_input"),
+        made("ask_user"),
         ran("./deploy.sh", f"The user doesn't want to proceed with this tool use. The user said:\n{NOISE}"),
-        made("edit", f"Error: The user rejected permission to use this specific tool call with this feedback:\n{NOISE}"),
+        made(
+            "edit", f"Error: The user rejected permission to use this specific tool call with this feedback:\n{NOISE}"
+        ),
     ],
     "instructions": [
-        made("Skill"), made("activate_skill"), made("read", filePath="/repo/GEMINI.md"),
+        made("Skill"),
+        made("activate_skill"),
+        made("read", filePath="/repo/GEMINI.md"),
         made("Read", file_path="C:\\repo\\.claude\\skills\\release\\reference.md"),
-        made("read_file", file_path=".cursor/rules/style.mdc"), made("read_many_files", paths=["a.py", ".cursorrules"]),
+        made("read_file", file_path=".cursor/rules/style.mdc"),
+        made("read_many_files", paths=["a.py", ".cursorrules"]),
         made("str_replace_editor", command="view", path="/repo/.openhands/microagents/repo.md"),
-        ran("git show main:CONTRIBUTING.md"), ran("cat .github/instructions/go.instructions.md"),
-        ran("cd .agents/skills/release && cat steps.md"), ran("for f in skills/*/SKILL.md; do cat $f; done"),
-        ran("find . -name SKILL.md -exec cat {} +"), ran("cat .cursor/rules/*"), ran("type docs\\CONVENTIONS.md"),
-        ran("python3 - <<'EOF'\nprint(open('tools/SKILL.md').read())\nEOF"), ran("cat CLAUDE.local.md"),
+        ran("git show main:CONTRIBUTING.md"),
+        ran("cat .github/instructions/go.instructions.md"),
+        ran("cd .agents/skills/release && cat steps.md"),
+        ran("for f in skills/*/SKILL.md; do cat $f; done"),
+        ran("find . -name SKILL.md -exec cat {} +"),
+        ran("cat .cursor/rules/*"),
+        ran("type docs\\CONVENTIONS.md"),
+        ran("python3 - <<'EOF'\nprint(open('tools/SKILL.md').read())\nEOF"),
+        ran("cat CLAUDE.local.md"),
         ran("rg -n tax src; sed -n '1,220p' ~/.codex/skills/yeet/SKILL.md; git status"),
         ran("./show-skill release", f"---\nname: release\ndescription: How to release\n---\n{NOISE}"),
         made("shell", command=["bash", "-lc", "cat SKILL.md"]),
@@ -189,28 +276,49 @@ NEVER_PRUNED = {
         script('for (const f of ["a/SKILL.md"]) text((await tools.exec_command({cmd:`cat ${f}`})).output);'),
     ],
     "plan": [
-        made("ExitPlanMode"), made("todoread"), made("TaskList"), made("Read", file_path="/repo/docs/plans/redis.md"),
-        ran("cat TODO"), ran("cat specs/001-pause/data-model.md"), ran("head -400 IMPLEMENTATION_PLAN.md"),
+        made("ExitPlanMode"),
+        made("todoread"),
+        made("TaskList"),
+        made("Read", file_path="/repo/docs/plans/redis.md"),
+        ran("cat TODO"),
+        ran("cat specs/001-pause/data-model.md"),
+        ran("head -400 IMPLEMENTATION_PLAN.md"),
         ran("cat notes.md", f"- [ ] one\n- [x] two\n- [ ] three\n{NOISE}"),
         made("Read", f"1\t# Migration plan\n{NOISE}", file_path="/repo/redis.md"),
         ran("cat docs/pausing.md", request="Build what docs/pausing.md describes."),
     ],
     "report": [
-        made("Agent"), made("task"), made("TaskOutput"), made("wait_agent"), ran("claude -p 'review the payments'"),
-        made("Read", file_path="/tmp/claude/tasks/a2a389edb4fbfe65e.output"), polled("codex review --base main"),
+        made("Agent"),
+        made("task"),
+        made("TaskOutput"),
+        made("wait_agent"),
+        ran("claude -p 'review the payments'"),
+        made("Read", file_path="/tmp/claude/tasks/a2a389edb4fbfe65e.output"),
+        polled("codex review --base main"),
     ],
     "ticket": [
-        ran("gh issue view 412 --comments"), ran("gh pr view 7 --json reviews | jq ."), ran("glab mr view 3"),
-        ran("gh api repos/o/r/pulls/7/comments"), ran("jira issue view SHOP-88"), ran("cat tickets/SHOP-88.md"),
+        ran("gh issue view 412 --comments"),
+        ran("gh pr view 7 --json reviews | jq ."),
+        ran("glab mr view 3"),
+        ran("gh api repos/o/r/pulls/7/comments"),
+        ran("jira issue view SHOP-88"),
+        ran("cat tickets/SHOP-88.md"),
         ran("gh api graphql -f query='{ pullRequest { reviewThreads(first: 9) { body } } }'"),
-        ran("curl -s https://tracker.example.org/rest/api/2/issue/SHOP-88"), polled("gh issue view 412"),
+        ran("curl -s https://tracker.example.org/rest/api/2/issue/SHOP-88"),
+        polled("gh issue view 412"),
     ],
-    "fetched": [ran("raypruner fetch call_1 12-40"), made("Read", file_path="/home/dev/.claude/projects/a/tool-results/b1.txt")],
+    "fetched": [
+        ran("raypruner fetch call_1 12-40"),
+        made("Read", file_path="/home/dev/.claude/projects/a/tool-results/b1.txt"),
+    ],
     "unknown_tool": [
-        made("mcp__tracker__get_ticket"), made("WebFetch"), made("mcp__files__read_file", path="a.py"),
-        made("run_it", command="cat a.py"), script("text(await tools.mcp__github__fetch_pr({number: 7}));"),
+        made("mcp__tracker__get_ticket"),
+        made("WebFetch"),
+        made("mcp__files__read_file", path="a.py"),
+        made("run_it", command="cat a.py"),
+        script("text(await tools.mcp__github__fetch_pr({number: 7}));"),
     ],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(
@@ -224,15 +332,24 @@ def test_what_is_never_pruned(reason, step):
 @pytest.mark.parametrize(
     "step",
     [
-        made("Read", file_path="/repo/src/plan.ts"), made("Read", file_path="/repo/spec/cart_spec.rb"),
-        made("Read", file_path="/repo/.claude/worktrees/one/docs/usage.md"), made("Grep", pattern="SKILL.md"),
-        made("Read", file_path="/home/dev/tasks/shop/src/skills/loader.go"), ran("cat requirements.txt"),
-        ran("cat README.md", request="Fix the link in README.md."), ran("cat docs/explanation.md"),
-        ran("git add docs/plan.md && npm test"), ran("ls -R .claude/skills"), ran("gh pr diff 7"), polled("cargo test"),
-        made("run_shell_command", command="make"), made("execute_bash", command="make"), made("open", path="a.py"),
+        made("Read", file_path="/repo/src/plan.ts"),
+        made("Read", file_path="/repo/spec/cart_spec.rb"),
+        made("Read", file_path="/repo/.claude/worktrees/one/docs/usage.md"),
+        made("Grep", pattern="SKILL.md"),
+        made("Read", file_path="/home/dev/tasks/shop/src/skills/loader.go"),
+        ran("cat requirements.txt"),
+        ran("cat README.md", request="Fix the link in README.md."),
+        ran("cat docs/explanation.md"),
+        ran("git add docs/plan.md && npm test"),
+        ran("ls -R .claude/skills"),
+        ran("gh pr diff 7"),
+        polled("cargo test"),
+        made("run_shell_command", command="make"),
+        made("execute_bash", command="make"),
+        made("open", path="a.py"),
         script('const r = await tools.exec_command({cmd:"cat a.py"}); text(r.output);'),
     ],
-)  # fmt: skip
+)
 def test_ordinary_outputs_are_scored(step):
     assert reason_to_skip(step, GuardConfig()) is None
 

@@ -57,6 +57,7 @@ ERRORS = {
 !\tat org.example.CartTest.appliesTax(CartTest.java:31)
 ~\tat java.base/java.lang.reflect.Method.invoke(Method.java:568)
 ![ERROR] Tests run: 5, Failures: 1, Errors: 0, Skipped: 0
+![INFO] BUILD FAILURE
 """,
     "./gradlew build": """\
 ~w: file:///repo/src/Old.kt:3:9 Variable 'spare' is never used
@@ -142,6 +143,50 @@ ERRORS = {
 !shop/cart.py:9: error: Incompatible return value type  [return-value]
 !  /repo/shop/tax.py:4:12 - error: "rate" is not defined (reportUndefinedVariable)
 """,
+    "npx eslint .": """\
+!C:\\My Projects\\shop\\cart.js
+!  1:7  warning  'spare' is never used  no-unused-vars
+""",
+    "npx vitest run": """\
+!AssertionError: expected { a: 1 } to deeply equal { a: 2 }
+
+!- Expected
+!+ Received
+!+   error: the first value looks like an error
+!+   "time": "2026-11-03",
+!-   "gross": 119,
+""",
+    "go test -race": """\
+!WARNING: DATA RACE
+!Write at 0x00c000012345 by goroutine 7:
+!  example.org/shop.Add()
+!      /repo/cart.go:12 +0x44
+""",
+    "./configure": """\
+!Checking for libssl... failed
+""",
+    "python import.py": """\
+!Traceback (most recent call last):
+!  File "/repo/import.py", line 3, in <module>
+!    load(rows)
+~  File "/usr/lib/python3.11/csv.py", line 111, in __next__
+~    row = next(self.reader_of_the_library)
+!shop.BadRow
+""",
+    "curl -s localhost/jobs": """\
+  {
+!    "id": "the-first-job-that-has-stopped",
+!    "status": "failed"
+  },
+  {
+~    "id": "the-one-job-that-has-gone-well",
+    "status": "done"
+  },
+  {
+!    "id": "the-second-job-that-has-stopped",
+!    "status": "failed"
+  }
+""",
     "cargo clippy": """\
 !warning: unneeded `return` statement
 ! --> src/lib.rs:3:5
@@ -169,7 +214,9 @@ ERRORS = {
 ~2026-11-03 02:17:09 INFO finished the import with 0 errors
 !2026-11-03 02:17:10 ERROR the pool is exhausted
 ~2026-11-03 02:17:11 INFO served a request for /error/page
-~2026-11-03 02:17:12 ERROR the pool is exhausted
+2026-11-03 02:17:12 ERROR the pool is exhausted
+~2026-11-03 02:17:12.5 ERROR the pool is exhausted
+!2026-11-03 02:17:13 ERROR the pool is exhausted
 !2026-11-03 02:17:13 ERROR order 7 has no address
 !{"time":"2026-11-03T02:17:14Z","level":"error","msg":"no route"}
 !2026-11-03 02:17:15 오류 디스크가 가득 찼습니다

@@ -62,15 +62,18 @@ def inserted_lines(lines: Sequence[str]) -> set[int]:
     for opening, closing in _INSERTS.items():
         start, depth = 0, 0
         for index, line in enumerate(lines):
-            if opening in line and (not depth or line.startswith(opening)):
-                # Source code may name the tag. A real one starts or ends its line, or is closed on it.
-                if line.lstrip().startswith(opening) or line.rstrip().endswith(opening) or closing in line:
-                    start, depth = start if depth else index, depth + 1
+            if opening in line and (line.startswith(opening) or (not depth and _is_tag(line, opening, closing))):
+                start, depth = start if depth else index, depth + 1
             if depth and closing in line and (start == index or line.rstrip().endswith(closing)):
                 depth -= 1
                 found.update(() if depth else range(start, index + 1))
         found.update(range(start, len(lines)) if depth else ())
     return found
+
+
+def _is_tag(line: str, opening: str, closing: str) -> bool:
+    """Source code may name the tag. A real one starts or ends its line, or is closed on it."""
+    return line.lstrip().startswith(opening) or line.rstrip().endswith(opening) or closing in line
 
 
 def notice_lines(lines: Sequence[str]) -> set[int]:

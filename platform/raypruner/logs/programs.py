@@ -85,8 +85,9 @@ _WRITING_OPTION = {
 }
 _CHECKER = re.compile(
     r"""(?:
-      pytest|py\.test|unittest|tox|nox|runtests\.py|mypy|pyright|pylint|flake8|ruff\ check|jest|vitest|mocha|tsc|vue-tsc
-    | eslint|oxlint|stylelint|biome\ (?:check|lint|ci)|node\ --(?:test|check)|(?:bun|deno|playwright)\ test|rspec|rubocop
+      pytest|py\.test|unittest|tox|nox|runtests\.py|mypy|pyright|pylint|flake8|ruff\ check
+    | jest|vitest|mocha|tsc|vue-tsc|eslint|oxlint|stylelint|biome\ (?:check|lint|ci)|node\ --(?:test|check)
+    | (?:bun|deno|playwright)\ test|rspec|rubocop
     | phpunit|phpstan|shellcheck|golangci-lint\ run|staticcheck|gofmt\ -[ld]|go\ (?:test|build|vet)|ctest|cmake\ --build
     | cargo(?:\ \+\S+)?\ (?:test|build|check|clippy|nextest\ run)|(?:dotnet|swift|mix|zig|vite|next)\ (?:test|build)
     | gcc|g\+\+|cc|c\+\+|clang|clang\+\+|javac|kotlinc|rustc|terraform\ validate

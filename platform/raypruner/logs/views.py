@@ -84,9 +84,9 @@ def _shell_numbers(step: Step, lines: Sequence[str]) -> dict[int, int]:
     if all(map(_prints_numbers, sources)) and all(_selection(one) for one in commands if one.piped):
         return _printed_numbers(lines)
     script = step.call.argument_text()
-    if script_tools(step.call) and step.output.startswith("Script "):
-        if script.count("text(") != 1 or not _TEXT_OF_ONE_OUTPUT.search(script):
-            return {}
+    prints_output_alone = script.count("text(") == 1 and _TEXT_OF_ONE_OUTPUT.search(script)
+    if script_tools(step.call) and step.output.startswith("Script ") and not prints_output_alone:
+        return {}
     spans = _spans(commands)
     body, expected = body_of(lines), sum(map(len, spans))
     if not spans or len(body) > expected or (body and lines[body.start].strip() == script.strip()):

@@ -14,6 +14,7 @@ from raypruner.logs.views import path_arguments, viewed_files
 from raypruner.pruning.protected import reason_to_protect
 from raypruner.support.errors import require
 from raypruner.text.diagnostics import Origin, error_lines
+from raypruner.text.patterns import any_of
 from raypruner.text.state import conflict_lines, state_lines
 
 
@@ -42,9 +43,11 @@ class GuardConfig:
 
 
 _WORD = re.compile(r"""[^\s'"`;|&<>(),=]+""")
-# A file with no such ending is taken for source, configuration or a document.
-_LOG_FILE = re.compile(
-    r"(?i)\.(?:log|out|output|err|txt|jsonl|ndjson|trace|tap|trx)(?:\.\d+|\.gz)?$|(?:^|[/\\])(?:logs?/[^.]*|[\w-]*(?:log|stderr|stdout|out|output|messages))$|^/tmp/[^./]+$"
+# Any other file is taken for source, configuration or a document.
+_LOG_FILE = any_of(
+    r"\.(?:log|out|output|err|txt|jsonl|ndjson|trace|tap|trx)(?:\.\d+|\.gz)?$",
+    r"(?:^|[/\\])(?:logs?/[^.]*|[\w-]*(?:log|stderr|stdout|out|output|messages))$|^/tmp/[^./]+$",
+    r"(?:error|fail|result|report|junit|test-)[^/]*\.(?:xml|json)$",
 )
 _DATA_FILE = re.compile(
     r"(?i)\.(?:json[c5l]?|ya?ml|toml|ini|cfg|conf|lock|[ct]sv|mdx?|txt|tf\w*|ipynb)$|(?:^|/)[^./]*$|/\.\w+$"
@@ -92,7 +95,7 @@ def origin_of(step: Step) -> Origin:
     commands, kinds = simple_commands(call), kinds_of(call)
     readers = [command for command in commands if output_kind(command) in ("file", "search")]
     files = [*viewed_files(step), *path_arguments(call), *(command.words[-1] for command in readers)]
-    reads_log = bool(kinds & {"file", "search"}) and any(_LOG_FILE.search(file[-200:]) for file in files)
+    reads_log = bool(kinds & {"file", "search"}) and any(_LOG_FILE.search(file[-200:].lower()) for file in files)
     if not (reads_log or kinds & {"run", "other"}):
         return Origin.SOURCE
     if kinds & {"file", "search", "edit"} and not reads_log:

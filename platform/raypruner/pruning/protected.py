@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
 
 from raypruner.logs.kinds import kinds_of, script_tools, simple_commands, starting_call, tool_name
 from raypruner.logs.programs import output_kind
@@ -16,7 +15,8 @@ _TOOLS = {
     "instructions": "skill activate_skill invoke_skill slashcommand submit",
     "plan": "exitplanmode enterplanmode exit_plan_mode enter_plan_mode plan_exit update_plan todoread todowrite "
     "write_todos tasklist taskget task_tracker",
-    "report": "agent task taskoutput sendmessage wait_agent close_agent delegate delegate_to_agent codebase_investigator",
+    "report": "agent task taskoutput sendmessage wait_agent close_agent delegate delegate_to_agent "
+    "codebase_investigator",
 }
 _REASON_OF_TOOL = {tool: reason for reason, tools in _TOOLS.items() for tool in tools.split()}
 
@@ -37,11 +37,13 @@ _PATHS = {
             |prompt|template)(?![a-z])[^/]*{_DOCUMENT}$
         """,
     "plan": rf"""
-          (?<![a-z])(?:plans?|planning|specs?|specifications?|prds?|rfcs?|todos?|(?<!docs/)(?<!docs/tasks/)tasks?|checklist|backlog|design
-            |proposals?|brainstorms?|handoff|openspec)(?![a-z])(?:[^/]*|/(?:[^/]++/){{0,2}}[^/]*){_DOCUMENT}$
+          (?<![a-z])(?:plans?|planning|specs?|specifications?|prds?|rfcs?|todos?|(?<!docs/)(?<!docs/tasks/)tasks?
+            |checklist|backlog|design|proposals?|brainstorms?|handoff|openspec)
+          (?![a-z])(?:[^/]*|/(?:[^/]++/){{0,2}}[^/]*){_DOCUMENT}$
         | requirements[^/]*\.md$|/(?:todo|plan)$|/\.?todos?\.(?:json|ya?ml)$|/(?:plans|specs)/\*$
         """,
-    "ticket": rf"(?<![a-z])(?:tickets?|issues?|reviews?|feedback|comments|answers)(?![a-z])(?:[^/]*|/[^/]*){_DOCUMENT}$",
+    "ticket": r"(?<![a-z])(?:tickets?|issues?|reviews?|feedback|comments|answers)(?![a-z])"
+    rf"(?:[^/]*|/[^/]*){_DOCUMENT}$",
     # Claude Code keeps a background agent's report in such a file.
     "report": r"/tasks/a[0-9a-f]{6,}+\.output$|/subagents/|(?<![a-z])(?:findings|research|report)(?![a-z])/?[^/]*\.md$",
 }
@@ -60,7 +62,8 @@ _COMMAND_PATTERNS = {reason: re.compile(pattern) for reason, pattern in _COMMAND
 # When a person stops a call, their words come back as its result.
 _PERSON = re.compile(
     r"^(?:<\w++>|Error: )?(?:Command not executed\. |\[Request i|(?:The )?[Uu]ser (?:doesn't want|rejected|denied|said"
-    r"|(?:has )?(?:answered|approved|interrupted|added)|sent a new message)|Interrupted by user|\[Operation Cancelled\])",
+    r"|(?:has )?(?:answered|approved|interrupted|added)|sent a new message)"
+    r"|Interrupted by user|\[Operation Cancelled\])",
     re.MULTILINE,
 )
 _NUMBER = r"(?: *+\d++(?:[\t→]|: ))?"
@@ -76,10 +79,9 @@ _LONGEST_PATH, _LONGEST_COMMAND, _FEWEST_CHECKBOXES = 400, 2000, 3
 
 def reason_to_protect(step: Step) -> str | None:
     """Return `person`, `instructions`, `plan`, `report`, `ticket` or `fetched`, or None for any other output."""
-    call = starting_call(step)
-    return next(
-        chain(_reasons_of_call(call), _reasons_of_call(step.call) if call is not step.call else ()), None
-    ) or _reason_of_text(step)
+    start = starting_call(step)
+    calls = [step.call] if start is step.call else [start, step.call]
+    return next((reason for call in calls for reason in _reasons_of_call(call)), None) or _reason_of_text(step)
 
 
 def _reasons_of_call(call: Call) -> Iterator[str]:

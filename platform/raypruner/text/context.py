@@ -22,9 +22,9 @@ _KEY = r"""(?:"[^"]*+"|'[^']*+'|[\w./$@-]++(?: [\w-]++){0,3}+)"""
 _OPENS = re.compile(
     rf"(?:{_KEY} ?[:=] ?)?[\[{{]++$|[\]}}], ?[\[{{]$|{_KEY}:(?: [|>][-+]?| &\S++)?(?: ++#.*)?$|-$|- {_KEY}:(?: |$)"
 )
-_IDENTIFIER = re.compile(
-    r"""(?:- )?["']?(?:(?P<own>(?i:_?id|uuid|name|key|kind|title|number|slug|path|file|filename|sku|type))|\w+(?:_id|Id|ID|_name|Name))["']? ?[:=] ?[^\s\[{]"""
-)
+_OWN_ID = r"(?P<own>(?i:_?id|uuid|name|key|kind|title|number|slug|path|file|filename|sku|type))"
+_OTHER_ID = r"\w+(?:_id|Id|ID|_name|Name)"
+_IDENTIFIER = re.compile(rf"""["']?(?:{_OWN_ID}|{_OTHER_ID})["']? ?[:=] ?[^\s\[{{]""")
 _SECTION = re.compile(r"\[\[?[\w.\"' :/@-]++\]\]?$")
 _MOST_IDENTIFIERS = 3
 
@@ -90,7 +90,7 @@ def _key_context(texts: Sequence[str]) -> Needs:
                 above.pop()
             if not above or above[-1][2]:
                 parent = parents[index] = above[-1][1] if above else top
-                if not content.startswith("- ") and (found := _IDENTIFIER.match(content)):
+                if found := _IDENTIFIER.match(content):
                     # Kubernetes keeps an object's name one level down.
                     in_metadata = parent >= 0 and texts[parent].lstrip(' "').startswith("metadata")
                     record = identifiers[parents.get(parent, top) if in_metadata else parent]

@@ -1,128 +1,35 @@
 """These rules find what a program reports as wrong: each error with its place and its details.
 
 A report starts at a headline. Its details run on until the next headline or the next line of routine output.
-Every pattern reads a bounded part of a line, and each line is read once.
+Every pattern reads a bounded part of a line, so the time is linear in the length of the output.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from raypruner.text.frames import is_frame, is_library
-from raypruner.text.lines import plain
+from raypruner.text import error_forms as forms
+from raypruner.text.frames import frame_lines, is_frame, is_library
+from raypruner.text.lines import indent_of, plain
+
+_PATCH_HEADER = ("index ", "--- ", "+++ ", "new ", "old ", "deleted ", "similarity ", "rename ", "copy ", "Binary ")
+_MOST_FLUSH_LINES, _MOST_INDENTED_LINES, _MOST_VALUE_LINES = 4, 24, 60
+_FIRST_REPEATS = 2
 
 
 class Origin(Enum):
     """What an output holds decides which of its lines can be errors."""
 
-    SOURCE = "files, searches, listings or diffs, in which only the shell's own complaints are errors"
-    MIXED = "those beside a program's output, so an error must have a known form"
-    PROGRAM = "a program's output or a log, in which an error word is enough"
-    LINTER = "a linter's output, in which warnings count too"
-
-
-# CI logs, Docker builds, Compose, task runners, Valgrind and Terraform put these before each line.
-_PREFIX = re.compile(
-    r"(?:[^\t]++\t[^\t]++\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:]{8}\.\d{7}Z ?|#\d++ \d++\.\d++ |[\w.-]+[-_]\d++ ++\| "
-    r"|@?[\w/-]++:(?:build|test|lint|check|type-?check): |\[(?:[\w-]++:)?(?:build|test|lint|check)[\w:-]*+\] |==\d++== |│ ?"
-)
-_ERROR = (
-    r"error|fehler|erreur|errore|erro|błąd|chyba|hata|fout|virhe|hiba|lỗi|ошибка|помилка|σφάλμα|fatal|schwerwiegend"
-    r"|fehlgeschlagen|échec|échoué|falló|fallo|falhou|falha|fallito|сбой|ausnahme|исключение"
-)
-_ERROR_IN_CJK = "エラー|错误|錯誤|오류|에러|失败|失敗|실패|异常|異常|例外|致命|严重|无法|無法|できません"
-_WARNING = r"warn(?:ing)?|warnung|avertissement|attention|advertencia|aviso|avviso|предупреждение|警告|경고"
-_PLACE = r"(?:[A-Za-z]:|file://)?[^\s:(]*?(?:\.[A-Za-z][\w+]{0,9}+|[Mm]akefile|Dockerfile)(?::\d++(?::\d++)?|\(\d++(?:,\d++)*+\))"
-
-_STATUS = re.compile(
-    r"<returncode>|\W{0,3}(?:(?:Process|Command|The command) \w++ )?(?:with )?(?i:exit(?:ed with)? (?:code|status))\W{1,3}\d"
-    r"|(?:fatal|error): (?=\w++ \w)(?!.*[,;{]$)|(?:ba|z)?sh:|\(eval\):|<tool_use_error>"
-    r"|(?:cat|sed|head|tail|nl|awk|ls|find|e?grep|rg|diff|jq|cd|wc): (?!.*[,;{]$)\S++ "
-    r"|Your proposed edit has introduced|ERRORS:$|- [EF]\d{3} |ERROR \[\d++:\d++\] "
-)
-# A result needs no details: an exit status, a total, or a compiler's note of where it was.
-_RESULT = re.compile(
-    r"""
-      (?i:\b(?:exit(?:ed)?(?:\ with)?[ _](?:code|status)|return\ ?code)\W{1,4}\d)
-    | \b\d++\ (?:passed|failed|passing|failing|examples?,|runs,)|\b[1-9]\d*+\ (?:problem|error|failure|offense)s?\b
-    | ^\s*+(?:Ran\ \d++\ tests?|OK(?:\ \(.*\))?$|\d++\ (?:pass|fail)$|[\#ℹ]\ (?:tests|pass|fail)\ \d|FAILURES!|Tests:\ )
-    | ^E\ {2,}+\S|\bTests\ run:\ \d|\bBUILD\ (?:FAILURE|FAILED|SUCCESS)|\b(?:Passed|Failed)!\ |^(?:FAIL|PASS)$
-    """,
-    re.VERBOSE,
-)
-_HEADLINE = re.compile(
-    rf"""\s*+(?:
-    # compilers, linters and linkers
-      (?:[ew]:\ |\[\w++\]\ )?{_PLACE}(?:\ ?:\ \S|\ -\ \w|\ \S++.*━|:\[|\ [A-Z]\w*+[\ /]|:\ ++required\ from|:$)
-    | \d++:\d++:?\ ++(?:error|✖)\ |In\ \S++\ line\ \d++:$|\#\#\[error\]|::error
-    | (?:\S{{1,200}}\ ?:\ )?(?:\S++\ )??(?i:{_ERROR})(?:\[[\w/-]++\]|\ [A-Z]++\d++|\ ?\(\w++\))?\ ?:(?:\ (?!.*[,;{{]$|[\w.]++$)|$)
-    | \[(?i:{_ERROR})\]|npm\ (?:ERR!|error)|g?make(?:\[\d++\])?:\ \*\*\*|CMake\ Error|\*\ What\ went\ wrong
-    | (?:\S*/)?(?:ld|ld\.\w++|lld|collect2):|Undefined\ symbols|duplicate\ symbol|\S+:\(\.\w\S*\):\ |E:\ \S
-    # exceptions and crashes
-    | Traceback\ \(most\ recent|Exception\ in\ thread|Caused\ by:|panic:|thread\ '.*(?:panicked|overflowed)
-    | (?:Uncaught\ |Unhandled\ exception\.\ )?[\w$.:\\]*?(?:Error|Exception|Interrupt|Exit|DoesNotExist|Failure)
-        (?:\ ?:\ (?!.*[,;{{]$)|:$|\ \[)
-    | Segmentation\ fault|Killed$|Aborted\b|==\d++==\ ?ERROR|SUMMARY:\ \w+Sanitizer|WARNING:\ (?:DATA\ RACE|\w+Sanitizer)
-    | Invalid\ (?:read|write|free)|Conditional\ jump|.*\ are\ definitely\ lost|\*\*\ \(\w|PHP\ \w++\ error
-    # failed tests
-    | (?:---\ |>\ Task\ \S++\ )?(?:FAIL|FAILED|ERROR|FAILURE)(?:[:\t\ ]|$)|not\ ok\ \d|[●✕✗✘×✖❌⨯]\ ?\S|\(fail\)\ |\d++\)\ \S
-    | ----\ \S++\ stdout|Failed\ \S+.*\]$|\[\ ++FAILED\ ++\]|Failure:$|Failure/Error:|rspec\ \./|Assertion\ failed
-    )
-    | (?:[\w$]++\.)*+\w*?(?:Error|Exception|Interrupt|Exit|DoesNotExist)(?:$|:\ )|(?:[a-z_]\w*+\.)++[A-Z]\w++:\ \S
-    """,
-    re.VERBOSE,
-)
-_HEADLINE_INSIDE = re.compile(
-    r": (?:command not found|not found$|No such file or directory|Permission denied|undefined reference|Assertion `)"
-    r"| (?:FAILED|ERROR|FAIL|\[FAIL\])(?: ++\[ *+\d++%\])?$|<<< (?:FAILURE|ERROR)|\.\w{1,6}(?::\d++|\(\d++,\d++\)): error "
-)
-_ERROR_WORD = re.compile(
-    rf"(?<![\w/.-])(?:(?i:{_ERROR}|errors|failed|failure|exception|panic|critical|severe|cannot|can't|could not|couldn't"
-    r"|unable to|not found|denied|refused|rejected|timed out|unauthorized|forbidden|out of memory|no space left)"
-    rf"|ERR|CRIT|FTL|E[A-Z]{{4,}}(?=:)|\w+(?:Error|Exception)(?=:))(?![\w/-]|\.\w)|{_ERROR_IN_CJK}|^[EF]\d{{4}} \d\d:"
-)
-_NO_ERROR = re.compile(
-    r"""(?i)\b(?:no|0|without) (?:errors?|fail\w++)|(?:errors?|fail\w++)"?[=:] ?(?:0|null|nil|<nil>|false|none|""|\[\])(?!\w)"""
-)
-_WARNING_LINE = re.compile(
-    rf"\s*+(?:\d++:\d++ ++|\S{{1,300}}(?: ?:| -) )?\[?(?:(?i:{_WARNING})(?:\[\S*\]| [A-Z]++\d++| ?\(\w++\))?[\]:： ]|\w+Warning: )|w: "
-)
-# These lines end a report, and are never errors whatever words they hold.
-_ROUTINE = re.compile(
-    r"\s*+(?:[✓✔√] |\(pass\) |ok\s|PASS|--- (?:PASS|SKIP)|=== (?:RUN|PAUSE|CONT|NAME)|\[ ++(?:OK|RUN) ++\]|Passed \S|# Subtest"
-    r"|(?:Compiling|Checking|Download\w++|Running|Collecting|Installing|Requirement already) |\[INFO\]|\[ *+\d++[%/]"
-    r"|-++ Captured|Shadow byte|=++ (?:warnings summary|short test)|[0-9a-f]{7,40} (?=\S++ \S))"
-    r"|.*(?: PASSED\b|\.\.\. (?:ok|ignored)$)"
-)
-_LOG_ENTRY = re.compile(
-    r"\W?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d|[A-Z][a-z]{2} ++\d++ \d\d:|time=|\"(?:time|ts|level)|INFO|DEBUG)"
-)
-_LOGGED_WARNING = re.compile(r'level"?[=:] ?"?(?:warn|debug)|\b(?:WARN|WARNING|DEBUG)\b|\bWarning: ')
-_ALL_PASSED = re.compile(r" *+0 fail$|[#ℹ] fail 0$|Tests: ++\d++ passed|=++ \d++ passed|test result: ok")
-_TEST_TITLE = re.compile(r"_++ \S.* _++$")
-# These are the values that a failed test compared, and the line of code at which it failed.
-_VALUE = re.compile(
-    r"\s*+(?:[-+] )?(?:(?i:expected|expecting|actual|received|got|want(?:ed)?|left|right|but was|but got|diff|which is"
-    r"|value of|to (?:be )?equal(?: to)?|found|required|erwartet|tatsächlich)\b[^:]{0,30}+(?::|$)|(?i:expected) \S"
-    r"|Error (?:Message|Trace):|Failed asserting|assertion )"
-)
-_POINTED_AT = re.compile(r"E {2,}+\S|> {2,}+\S|\s*+> ?\d++ ?[|│]")
-_ARROW = re.compile(r"\s*+(?:-->|┌─|╭─\[?) ?\S+:\d")
-_COMPARISON = re.compile(r"(?i)assert|expect|want|mismatch|differ|fail|[●✖×]|not ok|^\s*+\d++\) ")
-_CHANGED = re.compile(r"\s*+(?:[-+](?![-+]{3})|[<>?] )")
-_CARET = re.compile(r"[\s|]*+[~^]*\^[~^]*+(?:$|[ -])")
-_GUTTER = re.compile(r"\s*+(?:\d*+ *+[|│]|\d++ [-+~ ]|\d++ \S|= \w++:|\.\.\.$|(?:note|help|hint): )")
-# Such a line names the file, package or function of the errors under it.
-_HEADING = re.compile(
-    r"(?=\S*[./])(?:[A-Z]:|file://)?[^\s:]*+(?<=\w)(?::\d++)?:?$|# \S++(?: \[\S++\])?$|\S++: (?:In|in|At) |In file included|FILE: "
-    r"|\*++ Module | ++Line ++\S++$"
-)
-_VARIES = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d(?:[.,]\d++)?|\b0x[0-9a-f]{6,}+|\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b[0-9a-f]{16,}+|\b[\d.]++ ?ms\b"
-)
-_PATCH_HEADER = ("index ", "--- ", "+++ ", "new ", "old ", "deleted ", "similarity ", "rename ", "copy ", "Binary ")
-_MOST_FLUSH_LINES, _MOST_INDENTED_LINES, _MOST_VALUE_LINES = 4, 24, 60
+    SOURCE = auto()
+    """In files, searches, listings and diffs, only the shell's own complaints are errors."""
+    MIXED = auto()
+    """Where those stand beside a program's output, an error must have a known form."""
+    PROGRAM = auto()
+    """In a program's output or a log, an error word is enough."""
+    LINTER = auto()
+    """In a linter's output, warnings count too."""
 
 
 class _Role(Enum):
@@ -144,7 +51,13 @@ class _Report:
     indented_left: int = _MOST_INDENTED_LINES
     values_left: int = 0
     compares: bool = False
+    awaits_exception: bool = False
+    """A Python traceback names its exception last."""
     frames: set[str] = field(default_factory=set)
+
+    def always_takes(self, text: str) -> bool:
+        """A compared value may look like anything, even like another error."""
+        return bool(forms.POINTED_AT.match(text) or (self.compares and forms.CHANGED.match(text)))
 
     def take(self, index: int, texts: Sequence[str]) -> bool:
         """Take the line if it is a detail of this error, and say whether it was."""
@@ -153,20 +66,20 @@ class _Report:
             self.flush_left = self.values_left = 0
         elif is_frame(text):
             if not is_library(text) and text not in self.frames:
-                self.lines += _frame_lines(index, texts)
+                self.lines += frame_lines(index, texts)
             self.frames.add(text)
             self.flush_left = self.values_left = self.indented_left = 0
-        elif _VALUE.match(text):
+        elif forms.VALUE.match(text):
             self.compares, self.values_left = True, _MOST_VALUE_LINES
             self.lines.append(index)
-        elif _POINTED_AT.match(text) or (self.compares and _CHANGED.match(text)) or self._has_room_for(text):
+        elif self.always_takes(text) or self._make_room_for(text):
             self.lines.append(index)
         return len(self.lines) > count
 
-    def _has_room_for(self, text: str) -> bool:
+    def _make_room_for(self, text: str) -> bool:
         if self.values_left:
             self.values_left -= 1
-        elif self.indented_left and (_indent(text) > self.indent or _GUTTER.match(text)):
+        elif self.indented_left and (indent_of(text) > self.indent or forms.GUTTER.match(text)):
             self.indented_left -= 1
         elif self.flush_left:
             self.flush_left -= 1
@@ -179,27 +92,32 @@ class _Report:
 def error_lines(lines: Sequence[str], origin: Origin = Origin.PROGRAM) -> set[int]:
     """Find exit statuses, totals, and each distinct error with its place, its values and the user's own frames."""
     texts = [_without_prefix(plain(line)) for line in lines]
-    found = {index for index, text in enumerate(texts) if _STATUS.match(text)}
+    found = {index for index, text in enumerate(texts) if forms.SHELL_STATUS.match(text)}
     if origin is Origin.SOURCE:
         return found
-    seen: set[tuple[str, ...]] = set()
+    alike: dict[tuple[str, ...], list[list[int]]] = defaultdict(list)
     for report in _reports(_without_patches(texts), origin):
-        key = tuple(_VARIES.sub("", texts[index]) for index in report)
-        if key not in seen:
-            seen.add(key)
-            found.update(report)
-    return found
+        if all(indent_of(texts[index]) for index in report):
+            found.update(report)  # it belongs to a record above it, as `"status": "failed"` does
+        else:
+            alike[tuple(forms.VARYING.sub("", texts[index]) for index in report)].append(report)
+    return found.union(*(report for reports in alike.values() for report in (*reports[:_FIRST_REPEATS], reports[-1])))
 
 
 def _reports(texts: Sequence[str], origin: Origin) -> Iterator[list[int]]:
     """Yield the lines of each error, and each other line that stays by itself."""
+    # Tests log errors on purpose. Above the total of a run that passed, an error word is not enough.
+    passed = max((index for index, text in enumerate(texts) if forms.ALL_PASSED.match(text)), default=-1)
+    words_count_after = len(texts) if origin is Origin.MIXED else passed
     report: _Report | None = None
     heading: list[int] = []
-    # Tests log errors on purpose. Above the total of a run that passed, an error word is not enough.
-    passed = max((index for index, text in enumerate(texts) if _ALL_PASSED.match(text)), default=-1)
-    words_count_from = len(texts) if origin is Origin.MIXED else passed
     for index, (text, role) in enumerate(zip(texts, _roles(texts, origin), strict=True)):
-        if report and (role in (_Role.HEADLINE, _Role.TITLE, _Role.ROUTINE) or _LOG_ENTRY.match(text)):
+        if report and report.always_takes(text):
+            role = _Role.OTHER
+        elif report and report.awaits_exception and text and not indent_of(text):
+            report = _Report([*report.lines, index], 0, compares=bool(forms.COMPARISON.search(text)))
+            continue
+        elif report and (role in (_Role.HEADLINE, _Role.TITLE, _Role.ROUTINE) or forms.PROGRESS.match(text)):
             yield report.lines
             report = None
         if role is _Role.HEADLINE:
@@ -209,14 +127,17 @@ def _reports(texts: Sequence[str], origin: Origin) -> Iterator[list[int]]:
             report = _Report([index], 0, flush_left=0, indented_left=0)
         elif role is _Role.RESULT:
             yield [index]
-        elif role is _Role.OTHER and not (report and report.take(index, texts)) and index > words_count_from:
+        elif role is _Role.OTHER and not (report and report.take(index, texts)) and index > words_count_after:
             if is_frame(text):
-                yield [] if report or is_library(text) else _frame_lines(index, texts)
-            elif not report and _has_error_word(text):
-                report = _Report([index], _indent(text), flush_left=0)
-            elif report and not _indent(text) and _has_error_word(text):
-                yield [index]
-        if role is not _Role.HEADLINE and _HEADING.match(text):
+                yield [] if report or is_library(text) else frame_lines(index, texts)
+            elif _is_logged_error(text) and not (report and indent_of(text) > report.indent and report.frames):
+                if report:
+                    yield [index]
+                else:
+                    report = _Report([index], indent_of(text), flush_left=0)
+        # ESLint indents its findings under their file, whose path may hold anything.
+        heads_findings = index + 1 < len(texts) and re.match(r" ++\d++:\d++ ", texts[index + 1])
+        if role is not _Role.HEADLINE and (forms.HEADING.match(text) or (heads_findings and text[:1].strip())):
             heading = [index]
     if report:
         yield report.lines
@@ -225,58 +146,48 @@ def _reports(texts: Sequence[str], origin: Origin) -> Iterator[list[int]]:
 def _roles(texts: Sequence[str], origin: Origin) -> Iterator[_Role]:
     role, in_warning = _Role.OTHER, False
     for text in texts:
-        is_warning = bool(_WARNING_LINE.match(text))
-        is_note = ": note: " in text
+        is_warning = bool(forms.WARNING.match(text))
         in_warning = (
             (is_warning and origin is not Origin.LINTER)
-            or (is_note and (in_warning or is_library(text)))
-            or (in_warning and bool(_GUTTER.match(text) or _ARROW.match(text)))
+            or (": note: " in text and (in_warning or is_library(text)))
+            or (in_warning and bool(forms.GUTTER.match(text) or forms.ARROW.match(text)) and not _is_headline(text))
         )
-        if in_warning or _ROUTINE.match(text):
+        if in_warning or forms.ROUTINE.match(text):
             role = _Role.ROUTINE
-        elif _ARROW.match(text):
-            # It gives the place of the line above it.
+        elif forms.ARROW.match(text):
             role = _Role.OTHER if role is _Role.HEADLINE else _Role.HEADLINE
         elif is_warning or _is_headline(text):
             role = _Role.HEADLINE
-        elif _TEST_TITLE.match(text) and text.strip("_ "):
+        elif forms.TEST_TITLE.match(text):
             role = _Role.TITLE
         else:
-            role = _Role.RESULT if _RESULT.search(text) else _Role.OTHER
+            role = _Role.RESULT if forms.RESULT.search(text) else _Role.OTHER
         yield role
 
 
 def _is_headline(text: str) -> bool:
-    return bool(_HEADLINE.match(text) or _HEADLINE_INSIDE.search(text)) and not is_frame(text)
+    return bool(forms.HEADLINE.match(text) or forms.INSIDE_HEADLINE.search(text)) and not is_frame(text)
 
 
-def _has_error_word(text: str) -> bool:
-    return bool(
-        _ERROR_WORD.search(text) and _ERROR_WORD.search(_NO_ERROR.sub("", text)) and not _LOGGED_WARNING.search(text)
-    )
+def _is_logged_error(text: str) -> bool:
+    has_word = forms.ERROR_WORD.search(text) and forms.ERROR_WORD.search(forms.NO_ERROR.sub("", text))
+    return bool(has_word) and not forms.LOGGED_WARNING.search(text)
 
 
 def _start_report(index: int, texts: Sequence[str], heading: list[int]) -> _Report:
     text, above = texts[index], []
-    if _ARROW.match(text) and index:
+    if forms.ARROW.match(text) and index:
         above = [index - 1]
-    elif carets := [line for line in range(max(index - 2, 1), index) if _CARET.match(texts[line])]:
+    elif re.match(r"\w*(?:Error|error)\b", text):
         # Node and Bun print the line of code first.
-        above = [carets[0] - 1, carets[0]] if re.match(r"\w*(?:Error|error)\b", text) else []
-    return _Report([*heading, *above, index], _indent(text), compares=bool(_COMPARISON.search(text)))
-
-
-def _frame_lines(index: int, texts: Sequence[str]) -> list[int]:
-    """Return a frame with the line of code under it, or the function's name above it."""
-    text = texts[index].lstrip()
-    if text.startswith("File ") and index + 1 < len(texts) and _indent(texts[index + 1]) > _indent(texts[index]):
-        return [index, index + 1]
-    is_named_above = ".go:" in text or (index > 0 and bool(re.match(r"\s*+\d++: \S", texts[index - 1])))
-    return [index - 1, index] if index and is_named_above else [index]
+        carets = (line for line in range(max(index - 2, 1), index) if forms.CARET.match(texts[line]))
+        above = [line for caret in carets for line in (caret - 1, caret)]
+    compares, is_traceback = bool(forms.COMPARISON.search(text)), text.startswith("Traceback (")
+    return _Report([*heading, *above, index], indent_of(text), compares=compares, awaits_exception=is_traceback)
 
 
 def _without_prefix(text: str) -> str:
-    prefix = _PREFIX.match(text + " ")
+    prefix = forms.LINE_PREFIX.match(text + " ")
     return text[prefix.end() :] if prefix else text
 
 
@@ -292,7 +203,3 @@ def _without_patches(texts: Sequence[str]) -> list[str]:
             in_patch = False
         kept.append("" if in_patch else text)
     return kept
-
-
-def _indent(text: str) -> int:
-    return len(text[: len(text) - len(text.lstrip())].expandtabs(4))

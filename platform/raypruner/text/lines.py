@@ -36,6 +36,10 @@ def plain(line: str) -> str:
     return next(filter(None, states), "")
 
 
+def indent_of(text: str) -> int:
+    return len(text[: len(text) - len(text.lstrip())].expandtabs(4))
+
+
 def split_number(line: str) -> tuple[int | None, str]:
     """Return the number that a viewer printed before the line, and the line's own text."""
     text = visible(line)

@@ -5,32 +5,31 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from raypruner.text.lines import plain, split_number
+from raypruner.text.patterns import any_of
 from raypruner.text.tables import cells_of, tables_in
 
-_STATE = re.compile(
-    r"""\s*+(?:
+_STATE = any_of(
     # git
-      You\ have\ unmerged|Unmerged\ paths|You\ are\ (?:currently|in\ the\ middle|still)|All\ conflicts\ fixed
-    | (?:interactive\ )?rebase\ in\ progress|(?:Cherry-pick|Revert)\ currently|HEAD\ detached|Not\ currently\ on\ any
-    | On\ branch\ |Your\ branch\ (?:is\ (?:ahead|behind)|and\ )|and\ have\ \d++\ and|\#\#\ \S++\ .*(?:ahead|behind|no\ branch)
-    | (?:both\ (?:modified|added|deleted)|(?:added|deleted)\ by\ (?:us|them)):|(?:UU|AA|DD|AU|UA|DU|UD)\ \S
-    | CONFLICT\ |KONFLIKT\ |CONFLIT\ |CONFLICTO\ |冲突|Automatic\ merge\ failed|!\ \[(?:remote\ )?rejected|Stopped\ at\ \w{7}
-    | The\ stash\ entry\ is\ kept|双方(?:修改|添加|删除)
+    r"You have unmerged|Unmerged paths|You are (?:currently|in the middle|still)|All conflicts fixed|On branch ",
+    r"(?:interactive )?rebase in progress|(?:Cherry-pick|Revert) currently|HEAD detached|Not currently on any",
+    r"Your branch (?:is (?:ahead|behind)|and )|and have \d++ and|## \S++ .*(?:ahead|behind|no branch)",
+    r"(?:both (?:modified|added|deleted)|(?:added|deleted) by (?:us|them)):|(?:UU|AA|DD|AU|UA|DU|UD) \S",
+    r"CONFLICT |KONFLIKT |CONFLIT |CONFLICTO |冲突|双方(?:修改|添加|删除)|Automatic merge failed",
+    r"! \[(?:remote )?rejected|Stopped at \w{7}|The stash entry is kept",
     # Terraform, and Kubernetes events
-    | \#\ \S++\ .*(?:will\ be\ |must\ be\ replaced|has\ been\ deleted)|(?:-/\+|\+/-|[-+~])\ resource\ "|Plan:\ \d|Warning\ {2}
+    r'# \S++ .*(?:will be |must be replaced|has been deleted)|(?:-/\+|\+/-|[-+~]) resource "|Plan: \d|Warning {2}',
     # services, migrations and audits
-    | Active:\ (?:failed|inactive|activating)|\[\ \]\ \d{4}_|down\ ++\d{8}|Severity:\ (?:high|critical)|\d++\ .*vulnerabilit
-    )""",
-    re.VERBOSE,
+    r"Active: (?:failed|inactive|activating)|\[ \] \d{4}_|down ++\d{8}",
+    r"Severity: (?:high|critical)|\d++ .*vulnerabilit",
+    indented=True,
 )
-_STATE_INSIDE = re.compile(
-    r"""
-      \b(?:CrashLoopBackOff|ImagePullBackOff|ErrImage\w++|CreateContainer\w++|OOMKilled|Evicted|NotReady|Unschedulable
-        |SchedulingDisabled|Terminating|ContainerCreating|Pending|Init:\S|Degraded|OutOfSync|[Uu]nhealthy|CONFLICTING
-        |Restarting\ \(|Exited\ \([1-9]|forces\ replacement|unapplied\ migration|pending\ migration)
-    | \t(?:fail|pending)\t|\ (?:9\d|100)%\ ++(?:\S++\ ++\S++\ ++\d++%\ ++)?/|(?i:\[y/n\]|\(y/n\)|\(yes/no\S*\)|password):?\??$
-    """,
-    re.VERBOSE,
+_INSIDE_STATE = any_of(
+    r"\b(?:CrashLoopBackOff|ImagePullBackOff|ErrImage|CreateContainer|OOMKilled|Evicted|NotReady|Unschedulable"
+    r"|SchedulingDisabled|Terminating|ContainerCreating|Pending|Init:\S|Degraded|OutOfSync|[Uu]nhealthy"
+    r"|Restarting \(|Exited \([1-9]|CONFLICTING|forces replacement|(?:unapplied|pending) migration)",
+    r"\t(?:fail|pending)\t",  # the checks of a pull request
+    r" (?:9\d|100)% ++(?:\S++ ++\S++ ++\d++% ++)?/",  # a full disk
+    r"(?i:\[y/n\]|\(y/n\)|\(yes/no\S{0,20}\)|password):?\??$",  # a program that waits for an answer
 )
 # Git's hints name the same commands in every language. An unmerged file's label has several words.
 _GIT_HINT = re.compile(r" ++[(（].*git (?:merge|rebase|cherry-pick|revert|am|bisect) (?:--|reset)")
@@ -45,7 +44,7 @@ _RARE = 0.2
 def state_lines(lines: Sequence[str]) -> set[int]:
     """Find the state in a program's output."""
     texts = [plain(line) for line in lines]
-    found = {index for index, text in enumerate(texts) if _STATE.match(text) or _STATE_INSIDE.search(text)}
+    found = {index for index, text in enumerate(texts) if _STATE.match(text) or _INSIDE_STATE.search(text)}
     if hints := [index for index, text in enumerate(texts) if _GIT_HINT.match(text)]:
         found.update(range(max(hints[0] - 2, 0), hints[0]), hints)
         found.update(index for index, text in enumerate(texts) if _UNMERGED.match(text))

@@ -1,0 +1,131 @@
+"""These are the forms in which common tools report errors. `diagnostics` decides what stays of each."""
+
+import re
+
+from raypruner.text.patterns import any_of
+
+_ERROR = (
+    "(?i:error|fehler|erreur|errore|erro|błąd|chyba|hata|fout|virhe|hiba|lỗi|ошибка|помилка|σφάλμα|fatal|schwerwiegend"
+    "|fehlgeschlagen|échec|échoué|falló|fallo|falhou|falha|fallito|сбой|ausnahme|исключение)"
+)
+_WARNING = "(?i:warn(?:ing)?|warnung|avertissement|attention|advertencia|aviso|avviso|предупреждение|警告|경고)"
+_CODE = r"(?:\[[\w/-]++\]| [A-Z]++\d++| ?\(\w++\))?"  # error[E0308], error TS2322
+_FILE = r"(?:[A-Za-z]:|file://)?[^\s:(]*?(?:\.[A-Za-z][\w+]{0,9}+|[Mm]akefile|Dockerfile)"
+_PLACE = rf"{_FILE}(?::\d++(?::\d++)?|\(\d++(?:,\d++)*+\))"
+_EXCEPTION = "(?:Error|Exception|Interrupt|Exit|DoesNotExist|Failure)"
+_NOT_CODE = r"(?!.*[,;{]$)"
+
+LINE_PREFIX = any_of(
+    r"(?:[^\t]++\t[^\t]++\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:]{8}\.\d{7}Z ?",  # GitHub Actions
+    r"#\d++ \d++\.\d++ |[\w.-]+[-_]\d++ ++\| ",  # Docker and Compose
+    r"@?[\w/-]++:(?:build|test|lint|check|type-?check): |\[(?:[\w-]++:)?(?:build|test|lint|check)[\w:-]*+\] ",
+    r"==\d++== |│ ?",  # Valgrind and Terraform
+)
+"""A runner puts one of these before each line of the program that it runs."""
+
+SHELL_STATUS = any_of(
+    r"<returncode>|<tool_use_error>",
+    r"\[?(?:Process exited with|(?:Command finished with |The command completed with )?(?i:exit)) (?i:code):? -?\d",
+    rf"(?:fatal|error): (?=\w++ \w){_NOT_CODE}|(?:ba|z)?sh:|\(eval\):",
+    rf"(?:cat|sed|head|tail|nl|awk|ls|find|e?grep|rg|diff|jq|cd|wc): {_NOT_CODE}\S++ ",
+    r"Your proposed edit has introduced|ERRORS:$|- [EF]\d{3} |ERROR \[\d++:\d++\] ",  # editors that lint
+)
+"""Only these can be errors in a view, a search, a listing or a diff."""
+
+RESULT = any_of(
+    r"(?i:\b(?:exit(?:ed)?(?: with)?[ _](?:code|status)|return ?code)\W{1,4}\d)",
+    r"\b\d++ (?:passed|failed|passing|failing|examples?,|runs,)|\b[1-9]\d*+ (?i:problem|error|failure|offense)s?\b",
+    r"^\s*+(?:Ran \d++ tests?|OK(?: \(.*\))?$|\d++ (?:pass|fail)$|[#ℹ] (?:tests|pass|fail) \d|FAILURES!|Tests: )",
+    r"\bTests run: \d|\bBUILD (?:FAILURE|FAILED|SUCCESS)|\b(?:Passed|Failed)! |^(?:FAIL|PASS)$|^E {2,}+\S",
+)
+"""An exit status or a total has no details under it."""
+
+HEADLINE = any_of(
+    # compilers and linters
+    rf"(?:[ew]: |\[\w++\] )?{_PLACE}(?: ?: \S| - \w| \S++.*━|:\[| [A-Z]\w*+[ /]|: ++required from|:$)",
+    rf"{_PLACE}:in [`']",  # Ruby
+    rf"(?:\S{{1,200}} ?: )?(?:\S++ )??{_ERROR}{_CODE} ?:(?: {_NOT_CODE}(?![\w.]++$)|$)",
+    rf"\d++:\d++:? ++(?:error|✖) |In \S++ line \d++:$|\[{_ERROR}\]|##\[error\]|::error|e: \S|E: \S",
+    # build tools and linkers
+    r"npm (?:ERR!|error)|g?make(?:\[\d++\])?: \*\*\*|CMake Error|\* What went wrong",
+    r"(?:\S*/)?(?:ld|ld\.\w++|lld|collect2):|Undefined symbols|duplicate symbol|\S+:\(\.\w\S*\): ",
+    # exceptions
+    r"Traceback \(most recent|Exception in thread|Caused by:|panic:|thread '.*(?:panicked|overflowed)",
+    rf"(?:Uncaught |Unhandled exception\. )?[\w$.:\\]*?{_EXCEPTION}(?: ?: {_NOT_CODE}|:$| \[)",
+    rf"^(?:[\w$]++\.)*+\w*?{_EXCEPTION}(?:$|: )|^(?:[a-z_]\w*+\.)++[A-Z]\w++: \S|\*\* \(\w|PHP \w++ error",
+    # crashes and memory checkers
+    r"Segmentation fault|Killed$|Aborted\b|==\d++== ?ERROR|SUMMARY: \w+Sanitizer|WARNING: (?:DATA RACE|\w+Sanitizer)",
+    r"Invalid (?:read|write|free)|Conditional jump|[\d,]++ .* are definitely lost",
+    # failed tests
+    r"(?:--- |> Task \S++ )?(?:FAIL|FAILED|ERROR|FAILURE)(?:[:\t ]|$)|not ok \d|[●✕✗✘×✖❌⨯] ?\S|\(fail\) |\d++\) \S",
+    r"---- \S++ stdout|Failed \S++.*\]$|\[ ++FAILED ++\]|Failure:$|Failure/Error:|rspec \./|Assertion failed",
+    indented=True,
+)
+"""A line that starts in one of these ways begins the report of an error."""
+
+INSIDE_HEADLINE = any_of(
+    r": (?:command not found|not found$|No such file or directory|Permission denied|undefined reference|Assertion `)",
+    r" (?:FAILED|ERROR|FAIL|\[FAIL\])(?: ++\[ *+\d++%\])?$|<<< (?:FAILURE|ERROR)",
+    rf"\.\w{{1,6}}(?::\d++(?::\d++)?|\(\d++,\d++\)): {_ERROR}\b",  # a place whose path holds spaces
+)
+ARROW = re.compile(r"\s*+(?:-->|┌─|╭─\[?) ?\S+:\d")
+"""Rust and Ruff give the place under the headline."""
+TEST_TITLE = re.compile(r"(?=.*[^_ ])_++ \S.* _++$")
+HEADING = any_of(
+    r"(?=\S*[./])(?:[A-Z]:|file://)?[^\s:]*+(?<=\w)(?::\d++)?:?$",
+    r"# \S++(?: \[\S++\])?$|\S++: (?:In|in|At) |In file included|FILE: |\*++ Module | ++Line ++\S++$",
+)
+"""A heading names the file, package or function of the errors under it."""
+
+ERROR_WORD = any_of(
+    rf"(?<![\w/.-])(?:{_ERROR}|(?i:errors|failed|failure|exception|panic|critical|severe|cannot|can't|could not"
+    r"|couldn't|unable to|not found|denied|refused|rejected|timed out|unauthorized|forbidden|out of memory"
+    r"|no space left)|ERR|CRIT|FTL|FAIL|E[A-Z]{4,}+(?=:)|\w+(?:Error|Exception)(?=:))(?![\w/-]|\.\w)",
+    "エラー|错误|錯誤|오류|에러|失败|失敗|실패|异常|異常|例外|致命|严重|无法|無法|できません",
+    r'^[EF]\d{4} \d\d:|HTTP/[\d.]++"? 5\d\d\b',
+)
+NO_ERROR = any_of(
+    r"(?i:\b(?:no|0|without) (?:errors?|fail\w++))",
+    r'(?i:(?:errors?|fail\w++)"?[=:] ?(?:0|null|nil|<nil>|false|none|""|\[\])(?!\w))',
+)
+WARNING = any_of(
+    rf"(?:\d++:\d++ ++|\S{{1,300}}(?: ?:| -) )?\[?(?:{_WARNING}{_CODE}[\]:： ]|\w+Warning: )"
+    r"(?! ?DATA RACE| \w+Sanitizer)",
+    "w: ",
+    indented=True,
+)
+LOGGED_WARNING = re.compile(r'level"?[=:] ?"?(?:warn|debug)|\b(?:WARN|WARNING|DEBUG)\b|\bWarning: ')
+
+ROUTINE = any_of(
+    r"[✓✔√] |\(pass\) |ok\s|PASS\s|--- (?:PASS|SKIP)|=== (?:RUN|PAUSE|CONT|NAME)|\[ ++(?:OK|RUN) ++\]|Passed \S",
+    r".*(?: PASSED\b|\.\.\. (?:ok|ignored)$)|# Subtest|-++ Captured|Shadow byte|=++ (?:warnings summary|short test)",
+    r"[0-9a-f]{7,40} (?=\S++ \S)",  # a commit's subject
+    indented=True,
+)
+"""These lines end a report, and are never errors whatever words they hold."""
+PROGRESS = any_of(
+    r"\s*+(?:Compiling|Checking|Download\w++|Running|Collecting|Installing|Requirement already) ",
+    r"\s*+\[ *+\d++[%/]|\[?(?:INFO|DEBUG)\b",
+    r'\[?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d|[A-Z][a-z]{2} ++\d++ \d\d:)|time=|\{"(?:time|ts|level)',
+)
+"""A line of progress or a log entry ends a report, and may begin another."""
+ALL_PASSED = re.compile(r" *+0 fail$|[#ℹ] fail 0$|Tests: ++\d++ passed|=++ \d++ passed|test result: ok")
+
+COMPARISON = re.compile(r"(?i)assert|expect|want|mismatch|differ|fail|[●✖×]|not ok|^\s*+\d++\) ")
+"""A difference of two values may follow such a headline."""
+VALUE = any_of(
+    r"(?:[-+] )?(?i:expected|expecting|actual|received|got|want(?:ed)?|left|right|but was|but got|diff|which is"
+    r"|value of|to (?:be )?equal(?: to)?|found|required|erwartet|tatsächlich)\b[^:]{0,30}+(?::|$)",
+    r"(?:[-+] )?(?i:expected) \S|Error (?:Message|Trace):|Failed asserting|assertion ",
+    indented=True,
+)
+CHANGED = re.compile(r"\s*+(?:[-+](?![-+][-+>])|[<>?] )")
+POINTED_AT = re.compile(r"E {2,}+\S|> {2,}+\S|\s*+> ?\d++ ?[|│]")
+CARET = re.compile(r"[\s|]*+[~^]*\^[~^]*+(?:$|[ -])")
+GUTTER = re.compile(r"\s*+(?:\d*+ *+[|│]|\d++ [-+~ ]|\d++ \S|= \w++:|\.\.\.$|(?:note|help|hint): )")
+
+VARYING = any_of(
+    r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d(?:[.,]\d++)?|\b\d[\d.]{0,12}+ ?ms\b",
+    r"\b(?:0x[0-9a-f]{6,}+|[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{16,}+)",
+)
+"""Times, addresses and generated ids do not make two errors distinct."""
