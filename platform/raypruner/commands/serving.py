@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import quote
 
 import typer
@@ -120,26 +120,6 @@ def fetch(
     raise UserError(f"{missing}; --key-variable names the agent's key")
 
 
-def savings(
-    as_json: Annotated[bool, typer.Option("--json", help="As the server gives it.")] = False,
-    url: UrlOption = DEFAULT_URL,
-) -> None:
-    """Show what a running server has saved."""
-    from raypruner.client.control import ask
-
-    summary = ask(url, "GET", "/raypruner/savings")
-    if as_json:
-        return print(json.dumps(summary, indent=1))
-    chat, prune = summary["chat"], summary["prune"]
-    print("Chat requests, over whole runs")
-    print(_row("prompt tokens", chat["prompt_tokens"]))
-    print(_row("cost with caching", chat["prompt_cost"]), "(estimated, in plain input tokens)")
-    print(_outcomes(chat["outputs"]))
-    print("POST /prune, each output once")
-    print(_row("output tokens", prune["output_tokens"]))
-    print(_outcomes(prune["outputs"]))
-
-
 def swap_head(
     head: Annotated[str, typer.Argument(metavar="REF", help="As for --head.")],
     url: UrlOption = DEFAULT_URL,
@@ -159,13 +139,4 @@ def _is_local(url: str) -> bool:
     return is_loopback(host_of(url))
 
 
-def _row(name: str, figures: dict[str, Any]) -> str:
-    before, after, saved = figures.values()
-    return f"  {name:<18} {before:>13,} -> {after:>13,}  {saved:6.1%} saved"
-
-
-def _outcomes(counts: dict[str, int]) -> str:
-    return f"  {'outputs':<18} " + (", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none")
-
-
-COMMANDS = (serve, fetch, savings, swap_head)
+COMMANDS = (serve, fetch, swap_head)

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 
-from raypruner.proxy.savings import summarise
+from raypruner.proxy.savings_log import summarise
 from raypruner.proxy.store import Store
 from raypruner.support.errors import summary
 from raypruner.tracking.connection import connect, experiment_id

@@ -10,7 +10,7 @@ from raypruner.backbone.config import ShardingConfig
 from raypruner.baselines import BaselineName
 from raypruner.proxy.store import StoreSettings
 from raypruner.pruning.policy import PolicySettings
-from raypruner.pruning.prices import Prices
+from raypruner.pruning.prices import PriceSettings
 from raypruner.support.errors import require
 from raypruner.tracking.prune_settings import PruneSettings
 
@@ -30,7 +30,7 @@ class ServeSettings(PruneSettings, PolicySettings):
     originals: bool = True
     backends: tuple[BaselineName, ...] = ()
     store: StoreSettings = Field(default_factory=StoreSettings)
-    prices: Prices = Prices()
+    prices: PriceSettings = PriceSettings()
     mlflow_interval_s: float | None = Field(default=None, ge=0)
 
     deadline_s: float = Field(default=60, gt=0)

@@ -16,6 +16,7 @@ _COUNTERS = {
     "requests": ("HTTP requests.", "route", "status"),
     "outputs": ("Tool outputs, by what became of them.", "route", "outcome"),
     "passed_requests": ("Chat requests that were passed on unread.", "reason"),
+    "uncounted_requests": ("Chat requests that the savings left out, since their queue was full.",),
     "prompt_tokens": ("Tokens of answered chat requests, as the agent sent them and as they were passed on.", "as"),
     "prompt_cost": ("Their estimated cost under prompt caching, in plain input tokens.", "as"),
     "output_tokens": ("Tokens of the outputs of POST /prune, as sent and as returned.", "as"),

@@ -21,7 +21,8 @@ from raypruner.proxy.chat import OUTCOMES_HEADER
 from raypruner.proxy.forwarding import is_chat
 from raypruner.proxy.gateway import Gateway
 from raypruner.proxy.ledger import store_reason
-from raypruner.proxy.savings import count_tokens, summarise
+from raypruner.proxy.savings import count_tokens
+from raypruner.proxy.savings_log import full_summary, read_runs
 from raypruner.proxy.settings import AUTO
 from raypruner.proxy.store import StoreError
 from raypruner.proxy.totals import prometheus_text
@@ -74,8 +75,9 @@ def build_api(gateway: Gateway) -> FastAPI:
         return Response(prometheus_text(gateway.read_totals(), gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @api.get("/raypruner/savings")
-    def savings() -> Response:
-        return json_response(summarise(gateway.read_totals()))
+    def savings(runs: bool = False) -> Response:
+        totals = gateway.read_totals()  # first, since it saves what is waiting
+        return json_response(full_summary(totals, read_runs(gateway.store) if runs else ()))
 
     @api.get("/raypruner/outputs")
     def outputs(http: Request) -> Response:
