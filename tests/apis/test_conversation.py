@@ -88,6 +88,19 @@ def test_a_logged_run_behaves_as_its_request(texts):
     assert raw.messages_now() == raw.messages
 
 
+def test_the_requests_in_a_run_are_those_of_its_beginnings():
+    def seen(conversation):
+        outputs = [(one.key, one.step, one.index, one.turns_since) for one in conversation.outputs]
+        for output in conversation.outputs[-3:]:
+            output.text.write(f"{len(conversation.messages)} messages")
+        return conversation.run, conversation.messages, conversation.turn_starts, outputs, conversation.messages_now()
+
+    whole = Conversation(with_results("plain", MINI, blocks("one") + blocks("two"), MINI, "more", "last"))
+    requests = list(Conversation.requests_in(whole.messages))
+    beginnings = [Conversation.from_messages(whole.messages[:start]) for start in whole.turn_starts]
+    assert len(requests) == 6 and list(map(seen, requests)) == list(map(seen, beginnings))
+
+
 @pytest.mark.parametrize(
     ("answers", "outputs"),
     [

@@ -61,7 +61,7 @@ def with_nulls(value):
     absent = ("tool_calls", "function_call", "tool_call_id", "content", "extra", "message", "history", "tool_response")
     return {
         **dict.fromkeys(absent),
-        **{k: v if k in ("input", "arguments") else with_nulls(v) for k, v in value.items()},
+        **{k: v if k in ("input", "arguments", "args") else with_nulls(v) for k, v in value.items()},
     }
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -78,6 +79,12 @@ class Conversation:
     def from_messages(messages: Sequence[Message], model: str = "") -> "Conversation":
         """Build the conversation of a logged run, which has no raw request."""
         return _LoggedConversation(messages, model)
+
+    @staticmethod
+    def requests_in(messages: Sequence[Message], model: str = "") -> Iterator["Conversation"]:
+        """Yield `from_messages` of the history before each of the model's turns. The run is parsed only once."""
+        whole = _LoggedConversation(messages, model)
+        return (whole.before_turn(turn) for turn, start in enumerate(whole.turn_starts) if start)
 
     @property
     def body(self) -> Body:
@@ -165,14 +172,32 @@ class _LoggedConversation(Conversation):
     def __init__(self, messages: Sequence[Message], model: str) -> None:
         self._logged = tuple(messages)
         self._texts: dict[int, list[str]] = {}
+        self._rewritten: dict[int, Message] = {}  # the requests of a run share it, as they mostly write the same
         super().__init__({"model": model})
 
     def messages_now(self) -> tuple[Message, ...]:
         messages = list(self._logged)
         for index, texts in self._texts.items():
             if (content := "\n".join(texts)) != messages[index].content:
-                messages[index] = replace(messages[index], content=content, blocks=tuple(texts))
+                if index not in self._rewritten or self._rewritten[index].content != content:
+                    self._rewritten[index] = replace(messages[index], content=content, blocks=tuple(texts))
+                messages[index] = self._rewritten[index]
         return tuple(messages)
+
+    def before_turn(self, turn: int) -> "Conversation":
+        """Return the request that the model answered in that turn, with texts of its own."""
+        request, start = copy(self), self.turn_starts[turn]
+        request.messages = request._logged = self._logged[:start]
+        request.turn_starts, request.outputs = self.turn_starts[:turn], []
+        request._texts = {index: list(texts) for index, texts in self._texts.items() if index < start}
+        pieces: list[str] = []
+        for output in takewhile(lambda output: output.index < start, self.outputs):
+            old, since = output.text, output.turns_since - (len(self.turn_starts) - turn)
+            pieces = list(old.pieces) if old.number == 1 else pieces
+            text = Text((request._texts[output.index], old.field[1]), pieces, old.number, old.span)
+            step = output.step if since else replace(output.step, reply=None)
+            request.outputs.append(Output(output.key, step, text, output.index, output.place, since))
+        return request
 
     def _fields(self, index: int) -> list[Field]:
         texts = self._texts[index] = list(self._logged[index].texts())

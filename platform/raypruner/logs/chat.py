@@ -22,8 +22,8 @@ _ROLES = {
     "ai": "assistant",
     "AIMessageChunk": "assistant",
 }
-_CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
-_OUTPUT_ITEMS = tuple(f"{kind}_output" for kind in _CALL_ITEMS)
+CALL_ITEMS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
+_OUTPUT_ITEMS = tuple(f"{kind}_output" for kind in CALL_ITEMS)
 _BILLING_KEYS = frozenset(("usage", "model", "extra", "usage_metadata"))
 
 
@@ -99,7 +99,7 @@ def mapping(value: Any) -> Item:
 
 def _convert(item: Item, index: int) -> Iterator[Message]:
     kind, role = item.get("type"), role_of(item)
-    if kind in _CALL_ITEMS:
+    if kind in CALL_ITEMS:
         arguments = item.get("arguments") or item.get("input") or item.get("action") or item.get("operation")
         name = item.get("name") or str(kind).removesuffix("_call")
         call = Call.from_dict({"name": name, "arguments": arguments, "id": item.get("call_id") or item.get("id")})
@@ -147,7 +147,7 @@ def _with_usage(message: Message, item: Item) -> Message:
 def _is_foreign(item: Any) -> bool:
     item = mapping(item)
     if "role" not in item:
-        return bool(role_of(item)) or item.get("type") in ("reasoning", *_CALL_ITEMS, *_OUTPUT_ITEMS)
+        return bool(role_of(item)) or item.get("type") in ("reasoning", *CALL_ITEMS, *_OUTPUT_ITEMS)
     has_tools = any(block.get("type") in ("tool_use", "tool_result") for block in objects(item.get("content")))
     return has_tools and bool(role_of(item))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from raypruner.logs.chat import Item, mapping, name_or_none, objects, to_messages
+from raypruner.logs.chat import CALL_ITEMS, Item, mapping, name_or_none, objects, to_messages
 from raypruner.logs.formats.base import EventFormat, last_folder
 from raypruner.logs.run import Run
 
@@ -28,14 +28,14 @@ def _runs(events: Sequence[Item]) -> Iterator[Run]:
         payload = mapping(event.get("payload"))
         if event.get("type") == "response_item":
             items.append(_with_plain_output(payload))
-            if payload.get("role") == "assistant" or str(payload.get("type")).endswith("_call"):
-                answered = len(items) - 1 if payload.get("type") != "web_search_call" else answered
+            if payload.get("role") == "assistant" or payload.get("type") in CALL_ITEMS:
+                answered, items[-1] = len(items) - 1, {**payload, "model": model}
         elif event.get("type") == "turn_context":
             model = payload.get("model")
         elif (counts := mapping(payload.get("info"))) and counts.get("total_token_usage") != total:
             # A count follows each answer, and is repeated whenever the rate limits change.
             if answered is not None:
-                items[answered] = {**items[answered], "usage": counts.get("last_token_usage"), "model": model}
+                items[answered] = {**items[answered], "usage": counts.get("last_token_usage")}
             total, answered = counts.get("total_token_usage"), None
         elif event.get("type") == "compacted":
             yield run(copied, items)
