@@ -11,7 +11,10 @@ if TYPE_CHECKING:
     from raypruner.backbone.prompts import Prompt
 
 ShouldStop = Callable[[], bool]
-"""Long work calls this between its parts, and raises TimeoutError once the answer is true."""
+"""Long work calls this between its parts, and raises TimeoutError once the answer is true.
+
+The call may run more urgent work on the same scorer before it returns, so make it while holding no lock.
+"""
 
 
 def never() -> bool:

@@ -7,8 +7,9 @@ from raypruner.baselines.settings import BaselineSettings
 from raypruner.heads.scorer import Scorer
 
 BaselineName = Literal[
-    "none", "truncation", "llmlingua2", "selective_context", "rag", "self_prune", "longcodezip", "swe_pruner"
-]
+    "none", "truncation", "llmlingua2", "selective_context", "rag", "rerank",
+    "self_prune", "longcodezip", "swe_pruner",
+]  # fmt: skip
 # A baseline that is not listed here is the class `Baseline` in a module of its own name.
 _CLASSES = {
     "none": "simple:NoPruning",
@@ -17,8 +18,14 @@ _CLASSES = {
     "longcodezip": "pretrained:LongCodeZipScorer",
     "rag": "pretrained:Reranker",
 }
-NEEDS_FOCUS = ("rag", "self_prune", "longcodezip", "swe_pruner")
+NEEDS_FOCUS = ("rag", "rerank", "self_prune", "longcodezip", "swe_pruner")
 
 
-def load_baseline(name: BaselineName, settings: BaselineSettings) -> Scorer:
+def usual_name(name: str) -> str:
+    """The authors' code calls the paper's `rag` baseline `rerank`."""
+    return "rag" if name == "rerank" else name
+
+
+def load_baseline(name: str, settings: BaselineSettings) -> Scorer:
+    name = usual_name(name)
     return resolve_name(f"{__name__}." + _CLASSES.get(name, f"{name}:Baseline"))(getattr(settings, name, None))

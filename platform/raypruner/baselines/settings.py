@@ -1,6 +1,6 @@
 """The baselines' settings. The defaults are as the paper ran them."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -56,3 +56,11 @@ class BaselineSettings(Settings):
     self_prune: LlmSettings = LlmSettings()
     longcodezip: LongCodeZip = LongCodeZip()
     swe_pruner: SwePruner = SwePruner()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_rerank(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(values.get("rerank"), dict)):
+            return values
+        others = {name: value for name, value in values.items() if name != "rerank"}
+        return others | {"rag": dict(values.get("rag", {})) | values["rerank"]}

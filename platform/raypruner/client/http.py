@@ -1,6 +1,7 @@
-"""A client of `POST /prune` that never fails: whatever goes wrong, the output comes back whole."""
+"""A client of `POST /prune` that never fails: whatever goes wrong on the way, the output comes back whole."""
 
 import asyncio
+import difflib
 import json
 import os
 import time
@@ -17,12 +18,17 @@ from raypruner.support.errors import summary
 _TIMEOUT_S = 65.0
 _CONNECT_TIMEOUT_S = 3.0
 Record = Mapping[str, Any]
+# The server ignores the last two, which clients of SWE-Pruner Pro's server send.
+FIELDS = (
+    "thought", "next_turn", "threshold", "recall", "budget", "pruner_backend", "context_focus_question",
+    "tools", "output_format",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Answer:
     text: str
-    """What to give the model."""
+    """The text to give the model."""
     skipped: str | None = None
     """Why it is the original: a reason of the server's, `refused` or `unavailable`."""
     error: str | None = None
@@ -32,7 +38,7 @@ class Answer:
 
 
 def connection(url: str | None, api_key: str | None, caller: str | None, timeout: float) -> dict[str, Any]:
-    """The arguments of an httpx client."""
+    """Return the arguments of an httpx client."""
     url = url or os.environ.get(URL_VARIABLE) or DEFAULT_URL
     headers = {KEY_HEADER: api_key or os.environ.get(KEY_VARIABLE), "x-api-key": caller}
     return {
@@ -47,11 +53,15 @@ class Client:
     def __init__(
         self, url: str | None = None, api_key: str | None = None, caller: str | None = None, timeout: float = _TIMEOUT_S
     ) -> None:
-        """`caller` is any secret. Only who gives the same one can fetch the text that was left out."""
+        """`caller` is any secret. Only a client that gives the same one can fetch the text that was left out."""
         self._http = httpx.Client(**connection(url, api_key, caller, timeout))
 
-    def prune(self, output: str, tool_call: Record, history: Sequence[Record] = (), **fields: Any) -> Answer:
-        """`fields` are those of the request, such as `thought`, `next_turn` and `recall`."""
+    def prune(self, output: str, tool_call: Any, history: Sequence[Any] = (), **fields: Any) -> Answer:
+        """Prune one output. The call and the history are OpenAI's, Anthropic's or LangChain's, as dicts or objects.
+
+        `fields` are those of the request, such as `thought`, `next_turn` and `recall`. Any other raises TypeError.
+        """
+        check_fields(fields)
         started = time.monotonic()
         try:
             return _answer(output, self._http.post("/prune", **_request(output, tool_call, history, fields)), started)
@@ -74,7 +84,8 @@ class AsyncClient:
     ) -> None:
         self._http, self._timeout = httpx.AsyncClient(**connection(url, api_key, caller, timeout)), timeout
 
-    async def prune(self, output: str, tool_call: Record, history: Sequence[Record] = (), **fields: Any) -> Answer:
+    async def prune(self, output: str, tool_call: Any, history: Sequence[Any] = (), **fields: Any) -> Answer:
+        check_fields(fields)
         started = time.monotonic()
         try:
             async with asyncio.timeout(self._timeout):  # the wait for a free connection counts too
@@ -93,7 +104,16 @@ class AsyncClient:
         await self.close()
 
 
-def _request(output: str, tool_call: Record, history: Sequence[Record], fields: Record) -> dict[str, Any]:
+def check_fields(fields: Record) -> None:
+    """The server ignores fields that it does not know, so a misspelt one would go unnoticed."""
+    for name in fields:
+        if name not in FIELDS:
+            close = difflib.get_close_matches(name, FIELDS, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"it takes {', '.join(FIELDS)}"
+            raise TypeError(f"prune() got an unexpected keyword argument {name!r}; {hint}")
+
+
+def _request(output: str, tool_call: Any, history: Sequence[Any], fields: Record) -> dict[str, Any]:
     record = {"history": list(history), "tool_call": tool_call, "tool_response": output, **fields}
     # Not httpx's own encoder, which fails on lone surrogates. SDKs give their messages as pydantic models.
     content = json.dumps(record, default=lambda model: model.model_dump(mode="json"))

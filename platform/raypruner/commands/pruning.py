@@ -1,4 +1,4 @@
-"""Pruning without Ray."""
+"""The `prune` command, whose work is imported only when it runs."""
 
 from typing import Annotated
 
@@ -29,7 +29,7 @@ def prune(
     recall: RecallOption = None,
     budget: BudgetOption = None,
 ) -> None:
-    """Prune without Ray: the records of a file, or standard input."""
+    """Prune standard input, or the records of a file, with no server."""
     if (steps is None) == (goal is None):
         raise UserError("give either --steps FILE, or --goal TEXT with the output on standard input")
     if use_next_turn and steps is None:

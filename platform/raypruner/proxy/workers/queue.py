@@ -1,5 +1,6 @@
-"""The one thread that runs the backbone, and the order of its work."""
+"""The one thread that runs the backbone, and the order of its work: small outputs go first."""
 
+import atexit
 import contextlib
 import os
 import sys
@@ -15,6 +16,8 @@ from raypruner.heads.scorer import Reading, Scorer
 from raypruner.logs.step import Step
 
 _NICENESS = 10
+_SMALL_CHARS = 8192
+_LONGEST_PASS_S = 30
 
 
 @dataclass(eq=False)
@@ -32,12 +35,28 @@ class Job:
     def is_wanted(self) -> bool:
         return not self.result.cancelled() and time.monotonic() <= self.deadline
 
+    def priority(self) -> tuple[int, bool]:
+        """Lower goes first: by size, in classes that double, and then awaited jobs before the others."""
+        return (len(self.step.output) // _SMALL_CHARS).bit_length(), not self.awaited
+
 
 class BackboneQueue:
-    def __init__(self, batch_chars: int, prepare_thread: Callable[[], None]) -> None:
+    def __init__(self, batch_chars: int, prepare_thread: Callable[[], None], interleaves: bool = True) -> None:
+        """With `interleaves`, a job lets those of a better priority run between its passes, and then goes on."""
         self._batch_chars, self._jobs, self._changed = batch_chars, list[Job](), threading.Condition()
+        self._interleaves, self._counted_until = interleaves, 0.0
         self.busy_seconds = 0.0
-        threading.Thread(target=self._work, args=(prepare_thread,), daemon=True, name="backbone").start()
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, args=(prepare_thread,), daemon=True, name="backbone")
+        self._thread.start()
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Stop after the pass that is running. A process that exits in the middle of one aborts."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._thread.join(_LONGEST_PASS_S)
 
     def submit(self, job: Job) -> Future[Any]:
         with self._changed:
@@ -49,18 +68,27 @@ class BackboneQueue:
         if sys.platform == "linux":  # where it holds for this thread and torch's, so requests get the cores first
             os.nice(_NICENESS)
         prepare_thread()
-        while True:
-            self._run(self._take())
+        while not self._closed:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._closed)
+                batch = self._take()
+            self._counted_until = time.monotonic()
+            if batch:
+                self._run(batch)
 
-    def _take(self) -> list[Job]:
-        """Take awaited jobs in turn, then the newest: under overload, the oldest are about to be too late anyway."""
+    def _take(self, ahead_of: Job | None = None) -> list[Job]:
+        """Among equals, awaited jobs go in turn. Of the others the newest go first: the oldest are nearly too late."""
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs)
             awaited = [job for job in self._jobs if job.awaited]
-            first, *others = awaited or self._jobs[::-1]
+            ordered = sorted([*awaited, *(job for job in self._jobs[::-1] if not job.awaited)], key=Job.priority)
+            if ahead_of:
+                ordered = [job for job in ordered if job.priority() < ahead_of.priority()]
+            if not ordered:
+                return []
+            first, *others = ordered
             batch, room = [first], self._batch_chars - len(first.step.output)
             for job in others:
-                if job.scorer is first.scorer and len(job.step.output) <= room:
+                if job.scorer is first.scorer and job.awaited == first.awaited and len(job.step.output) <= room:
                     batch.append(job)
                     room -= len(job.step.output)
             self._jobs = [job for job in self._jobs if job not in batch]
@@ -68,9 +96,12 @@ class BackboneQueue:
 
     def _run(self, batch: list[Job]) -> None:
         def should_stop() -> bool:
-            return not any(job.is_wanted() for job in batch)
+            while not self._closed and any(job.is_wanted() for job in batch):
+                if not (self._interleaves and (urgent := self._take(ahead_of=batch[0]))):
+                    return False
+                self._run(urgent)
+            return True
 
-        started = time.monotonic()
         outcomes: Sequence[Any]
         try:
             raise_if(should_stop)
@@ -82,7 +113,8 @@ class BackboneQueue:
                     self._run([job])
                 return
             outcomes = [error]
-        self.busy_seconds += time.monotonic() - started
+        now = time.monotonic()
+        self.busy_seconds, self._counted_until = self.busy_seconds + now - self._counted_until, now
         for job, outcome in zip(batch, outcomes, strict=True):
             with contextlib.suppress(InvalidStateError):  # cancelled
                 if isinstance(outcome, Exception):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.engine import Engine, load_engine
-from raypruner.baselines import load_baseline
+from raypruner.baselines import load_baseline, usual_name
 from raypruner.generation.wire import Refusal
 from raypruner.logs.step import Step
 from raypruner.proxy.settings import ServeSettings
@@ -72,11 +72,13 @@ class Worker:
         _on_temporary_thread(self._load, head)
         self._baselines = {
             name: Pruner(_on_temporary_thread(load_baseline, name, settings.baseline), settings.guards)
-            for name in settings.backends
+            for name in set(map(usual_name, settings.backends))
         }
         engine = self._heads[head.id].engine
         usual = _BATCH_CHARS["cuda" if settings.sharding.ranks > 1 else engine.device.type] if engine else 0
-        self._queue = BackboneQueue(usual if settings.batch_chars is None else settings.batch_chars, prepare_thread)
+        batch_chars = usual if settings.batch_chars is None else settings.batch_chars
+        # The ranks of a sharded replica make their passes on their own, and take one call at a time.
+        self._queue = BackboneQueue(batch_chars, prepare_thread, interleaves=settings.sharding.ranks == 1)
         self._loading, self._reported = asyncio.Lock(), Counter[str]()
 
     async def ready(self) -> Result:
