@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import quote
 
 import typer
@@ -30,7 +30,10 @@ _USUAL_CREDENTIALS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOK
 
 def serve(
     overrides: Overrides = None,
-    upstream: Annotated[str | None, typer.Option(metavar="URL", help="Be a proxy for this model API.")] = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Be a proxy for this model API; auto for Anthropic's and OpenAI's."),
+    ] = None,
     timing: Annotated[
         str | None, typer.Option(help="next_turn (the default): the model reads an output whole once. Or: arrival.")
     ] = None,
@@ -79,6 +82,7 @@ def _announce(host: str, port: int, upstream: str | None) -> None:
     for ending in (signal.SIGINT, signal.SIGTERM):  # a shell starts background jobs with SIGINT ignored
         signal.signal(ending, signal.default_int_handler)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    upstream = "Anthropic and OpenAI" if upstream == "auto" else upstream
     say(f"ready: POST {url}/prune" + (f", and {url} stands for {upstream}" if upstream else ""))
 
 
@@ -116,26 +120,6 @@ def fetch(
     raise UserError(f"{missing}; --key-variable names the agent's key")
 
 
-def savings(
-    as_json: Annotated[bool, typer.Option("--json", help="As the server gives it.")] = False,
-    url: UrlOption = DEFAULT_URL,
-) -> None:
-    """Show what a running server has saved."""
-    from raypruner.client.control import ask
-
-    summary = ask(url, "GET", "/raypruner/savings")
-    if as_json:
-        return print(json.dumps(summary, indent=1))
-    chat, prune = summary["chat"], summary["prune"]
-    print("Chat requests, over whole runs")
-    print(_row("prompt tokens", chat["prompt_tokens"]))
-    print(_row("cost with caching", chat["prompt_cost"]), "(estimated, in plain input tokens)")
-    print(_outcomes(chat["outputs"]))
-    print("POST /prune, each output once")
-    print(_row("output tokens", prune["output_tokens"]))
-    print(_outcomes(prune["outputs"]))
-
-
 def swap_head(
     head: Annotated[str, typer.Argument(metavar="REF", help="As for --head.")],
     url: UrlOption = DEFAULT_URL,
@@ -155,13 +139,4 @@ def _is_local(url: str) -> bool:
     return is_loopback(host_of(url))
 
 
-def _row(name: str, figures: dict[str, Any]) -> str:
-    before, after, saved = figures.values()
-    return f"  {name:<18} {before:>13,} -> {after:>13,}  {saved:6.1%} saved"
-
-
-def _outcomes(counts: dict[str, int]) -> str:
-    return f"  {'outputs':<18} " + (", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none")
-
-
-COMMANDS = (serve, fetch, savings, swap_head)
+COMMANDS = (serve, fetch, swap_head)
