@@ -62,7 +62,8 @@ def other_head(head_folder, folder):
 def serving(head, store, launch=None, **values):
     """A gateway with a worker of its own. Give another's `launch` for a second replica of that server."""
     store = store if isinstance(store, dict) else {"url": str(store)}
-    settings = parse_settings(ServeSettings, {"head": str(head), "store": store, "mlflow_interval_s": 0, **values})
+    values["guards"] = {"min_chars": 500, **values.get("guards", {})}  # so that short, quick outputs are pruned
+    settings = parse_settings(ServeSettings, {"head": str(head), "store": store, **values})
     launch = launch or Launch(settings, NamedHead.load(settings))
     worker = Worker(launch.head, settings)
     gateway = Gateway(launch, lambda run: worker)

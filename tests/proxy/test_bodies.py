@@ -18,7 +18,7 @@ from examples import listing, record
 from gateways import PATHS, Agent, serving
 from raypruner.proxy.bodies import Unreadable, decode, parse_json, to_json
 from services import wait_for
-from upstream import ScriptedUpstream, hosting
+from upstream import ScriptedUpstream, hosting, outputs_of
 
 NUMBERS = ["NaN", "Infinity", "-Infinity", "1e400", "1e-400", "1.10", "1E5", "-0", "-0.0", "0.1" + "7" * 40, "9" * 5000]
 NUMBERS += ["18446744073709551616", "0.5", "1.0", "12"]
@@ -72,7 +72,7 @@ def test_odd_numbers_stop_no_pruning(server, upstream, api):
     server.http.post(PATHS[api], content=body, headers={"x-raypruner": "arrival"})
     sent_on = upstream.seen[-1].content.decode()
     assert f'"odd":{numbers}' in sent_on
-    assert len(sent_on) < len(body) - 1000
+    assert len(outputs_of(parse_json(sent_on.encode()))[0]) < len(run.outputs[0])
 
 
 @pytest.mark.parametrize("encoding", PACKERS)
