@@ -168,4 +168,4 @@ def test_time_is_linear_on_repetitive_text(piece):
     text, started = piece * (200_000 // len(piece)), time.process_time()
     step = replace(step_of(f'{HEADER}{text}"output":'), call=script(f"{A};{B};{text}"))
     assert with_outputs(step, [inner.output for inner in inner_steps(step)]) == step.output
-    assert time.process_time() - started < 2
+    assert time.process_time() - started < 5

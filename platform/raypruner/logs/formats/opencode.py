@@ -47,8 +47,8 @@ def _answer(info: Item, parts: list[Item]) -> Iterator[Item]:
         ]
         yield turn
         for part, state in tools:
-            if state.get("status") in ("completed", "error"):
-                yield output_item(part.get("callID"), state.get("output", state.get("error")))
+            if results := [state[key] for key in ("output", "error") if state.get(key) is not None]:
+                yield output_item(part.get("callID"), results[0])
 
 
 DOCUMENTS = DocumentFormat(_name_of, _runs)
