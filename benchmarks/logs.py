@@ -16,8 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from raypruner.commands.label_logs import label_logs
-from raypruner.labelling.candidates import Candidate
-from raypruner.labelling.selection import select
+from raypruner.labelling.selection import Candidate, select
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.kinds import KINDS
 from raypruner.logs.reading import read_runs
