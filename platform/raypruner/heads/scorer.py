@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from raypruner.support.errors import UserError
 
 Reading = np.ndarray
 """What a scorer makes of an output before the agent replies: a small float array with a row for each line."""
+
+
+class Assessment(NamedTuple):
+    """Each list has an entry for each line. See `Pruned` for the chances."""
+
+    scores: list[float]
+    chances: list[float] | None = None
+    quote_chances: list[float] | None = None
 
 
 class Scorer(ABC):
@@ -30,6 +39,10 @@ class Scorer(ABC):
     def score(self, step: Step, reading: Reading) -> list[float]:
         """Run the quick stage, which may use `step.reply`. It is safe beside a `read` on another thread."""
         return reading.tolist()
+
+    def assess(self, step: Step, reading: Reading) -> Assessment:
+        """Give the scores together with the chances, if the scorer knows any."""
+        return Assessment(self.score(step, reading))
 
     def threshold_for(self, recall: float, with_reply: bool = False, in_code: bool = False) -> float:
         raise UserError("recall: this pruner has no measured recalls; give a threshold or a budget")

@@ -16,6 +16,9 @@ from raypruner.pruning.target import DEFAULT, Target
 from raypruner.text.lines import split_lines
 from raypruner.text.markers import render
 
+# The lists of an output that passes whole stay empty above this, which bounds their memory.
+_MOST_LINES_LISTED = 1_000_000
+
 
 @dataclass(frozen=True)
 class Pruned:
@@ -25,10 +28,15 @@ class Pruned:
     line_scores: list[float]
     skipped: str | None = None
     threshold: float = 0.0
+    chances: list[float] | None = None
+    """For each line, the chance that the agent needs it. Only a head that is given a recall as its target has them."""
+    quote_chances: list[float] | None = None
+    """Likewise, the chance that the agent later quotes or edits the line."""
 
     @classmethod
     def whole(cls, text: str, reason: str) -> Self:
-        count = len(split_lines(text))
+        count = text.count("\n", 0, -1) + bool(text)
+        count = count if count <= _MOST_LINES_LISTED else 0
         return cls(text, list(range(1, count + 1)), [1.0] * count, reason)
 
 
@@ -71,28 +79,30 @@ class Pruner:
 
     def decide(self, step: Step, reading: Reading, target: Target = DEFAULT) -> Pruned:
         """Prune without running the backbone. `reading` is from `scorer.read`, and `step` may have a reply by now."""
-        lines, scores, target = split_lines(step.output), self.scorer.score(step, reading), self._settle(target)
+        lines, found, target = split_lines(step.output), self.scorer.assess(step, reading), self._settle(target)
         if target.recall is not None:
             threshold = self.scorer.threshold_for(target.recall, step.reply is not None, shows_code(step))
         elif target.budget is not None:
-            threshold = self._threshold_within(lines, scores, target.budget * len(step.output))
+            threshold = self._threshold_within(step, found.scores, target.budget * len(step.output))
         else:
             threshold = target.threshold or 0.0
-        keep = choose_lines(lines, scores, threshold, self.guards)
+        keep = choose_lines(lines, found.scores, threshold, self.guards, step)
         text = render(lines, keep)
         if target.recall is not None and cuts_too_little(step, text, self.guards):
             text, keep = step.output, [True] * len(lines)
-        return Pruned(text, [n for n, kept in enumerate(keep, 1) if kept], scores, None, threshold)
+        # A budget or a threshold is obeyed as given, so nothing may weigh it against the chances afterwards.
+        chances = (found.chances, found.quote_chances) if target.recall is not None else (None, None)
+        return Pruned(text, [n for n, kept in enumerate(keep, 1) if kept], found.scores, None, threshold, *chances)
 
     def _settle(self, target: Target) -> Target:
         own = Target(recall=self.scorer.recall, budget=self.scorer.budget)
         return next((one for one in (target, self._target, own) if one != DEFAULT), Target(self.scorer.threshold))
 
-    def _threshold_within(self, lines: list[str], scores: list[float], chars: float) -> float:
+    def _threshold_within(self, step: Step, scores: list[float], chars: float) -> float:
         """Find the lowest threshold whose text fits, or else the highest."""
-        candidates = sorted({0.0, *scores})
+        lines, candidates = split_lines(step.output), sorted({0.0, *scores})
 
         def fits(threshold: float) -> bool:
-            return len(render(lines, choose_lines(lines, scores, threshold, self.guards))) <= chars
+            return len(render(lines, choose_lines(lines, scores, threshold, self.guards, step))) <= chars
 
         return candidates[bisect_left(candidates, True, hi=len(candidates) - 1, key=fits)]
