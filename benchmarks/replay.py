@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
-from raypruner.generation.request import ChatRequest
+from raypruner.generation.wire import ChatRequest
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message
 

@@ -14,8 +14,7 @@ from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.backbone.torch_engine.loading import load_model
 from raypruner.backbone.torch_engine.prefill import Backbone
 from raypruner.generation.host import ChatEngine
-from raypruner.generation.request import ChatRequest
-from raypruner.generation.wire import completion
+from raypruner.generation.wire import ChatRequest, completion
 from raypruner.heads.saved_head import SavedHead
 from raypruner.heads.token_head import Head, HeadConfig
 from tiny import GRANITE_4, tiny_model, tokenizer

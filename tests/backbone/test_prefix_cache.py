@@ -14,8 +14,8 @@ from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.backbone.engine import load_engine, never
 from raypruner.backbone.prompts import Prompt, PromptBuilder
 from raypruner.backbone.torch_engine.fast_paths import PACKED_MODEL_TYPES
-from raypruner.backbone.torch_engine.live_cache import RECURRENT_MODEL_TYPES
 from raypruner.backbone.torch_engine.prefill import Backbone
+from raypruner.backbone.torch_engine.prefix_cache import RECURRENT_MODEL_TYPES
 from raypruner.backbone.tree import common_length
 from raypruner.logs.step import Step
 from tiny import GRANITE_4, SMOLLM, plain_pass, tiny_model, tokenizer

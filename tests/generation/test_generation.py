@@ -14,8 +14,7 @@ from examples import AWKWARD_OUTPUTS, listing, run_records
 from hosted import ask, engine_for, hosted_head, small_granite
 from raypruner.backbone.config import ContextConfig
 from raypruner.backbone.tree import common_length
-from raypruner.generation.request import ChatRequest
-from raypruner.generation.wire import Refusal
+from raypruner.generation.wire import ChatRequest, Refusal
 from raypruner.heads.saved_head import SavedHead
 from raypruner.logs.step import Step
 from raypruner.pruning.pruner import Pruner

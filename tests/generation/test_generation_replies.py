@@ -12,8 +12,7 @@ from benchmarks.replay import BASH
 from raypruner.backbone.tokens import TextTokenizer
 from raypruner.generation.chat_prompt import ChatPromptBuilder
 from raypruner.generation.reply import Reply
-from raypruner.generation.request import ChatRequest
-from raypruner.generation.wire import Refusal
+from raypruner.generation.wire import ChatRequest, Refusal
 from tiny import GRANITE_4, GRANITE_MOE, SMOLLM, tokenizer
 
 TASK = [{"role": "user", "content": "Fix the parser."}]

@@ -11,11 +11,14 @@ BaselineName = Literal[
 ]
 # A baseline that is not listed here is the class `Baseline` in a module of its own name.
 _CLASSES = {
-    "none": "simple:NoPruning",
-    "truncation": "simple:Truncator",
+    "none": "base:NoPruning",
+    "truncation": "base:Truncator",
     "selective_context": "pretrained:SelectiveContextScorer",
     "longcodezip": "pretrained:LongCodeZipScorer",
     "rag": "pretrained:Reranker",
+    "llmlingua2": "pretrained:LlmLingua2Scorer",
+    "self_prune": "remote:SelfPruner",
+    "swe_pruner": "remote:SwePrunerService",
 }
 NEEDS_FOCUS = ("rag", "self_prune", "longcodezip", "swe_pruner")
 

@@ -1,6 +1,7 @@
-"""The baselines that score with a pretrained model from transformers."""
+"""The baselines that score with a pretrained model in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from raypruner.backbone.engine import ShouldStop, raise_if
 from raypruner.backbone.torch_engine.hardware import compute_dtype, default_device
 from raypruner.backbone.torch_engine.loading import quiet_transformers
 from raypruner.baselines.base import LineScorer, question, rank_by_share
-from raypruner.baselines.settings import LongCodeZip, Rag, SelectiveContext
+from raypruner.baselines.settings import LlmLingua2, LongCodeZip, Rag, SelectiveContext
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
 from raypruner.support.errors import UserError, summary
@@ -22,6 +23,9 @@ from raypruner.text.lines import lines_at
 _LONGEST_WINDOW = 2048
 # Logs and listings have no functions to split at.
 _LONGEST_CHUNK = 40
+_LINGUA_WINDOW = 508
+# A longer line is scored by its start.
+_LINE_CHARS = 400
 
 
 def load(key: str, name: str, kind: Any) -> tuple[Any, Any]:
@@ -110,3 +114,52 @@ class Reranker(LineScorer):
         for rank, index in enumerate(np.argsort(-np.array(relevance), kind="stable")):
             scores[windows[index]] = np.maximum(scores[windows[index]], top / (top + rank + 0.5))
         return scores
+
+
+class LlmLingua2Scorer(LineScorer):
+    """LLMLingua-2, by its makers' package. It scores tokens, and a line gets their mean."""
+
+    def __init__(self, settings: LlmLingua2) -> None:
+        try:
+            from llmlingua import PromptCompressor
+        except ImportError:
+            raise UserError("llmlingua2 needs its package: install raypruner[baselines]") from None
+        quiet_transformers()
+        self.budget, device = settings.rate, default_device().type
+        try:  # its own default runs the model's code
+            self._compressor = PromptCompressor(
+                settings.model, device, {"trust_remote_code": False}, use_llmlingua2=True
+            )
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"baseline.llmlingua2: cannot load {settings.model} or tiktoken: {summary(error)}"
+            ) from None
+
+    def score_lines(self, step: Step, lines: list[str], should_stop: ShouldStop) -> Reading:
+        # Its mark for a line break reads [NEW0], and tiktoken refuses <|endoftext|>.
+        texts = [line[:_LINE_CHARS].rstrip("\n").replace("[NEW", "[ NEW").replace("<|", "< |") + "\n" for line in lines]
+        means: list[float] = []
+        for piece in self._pieces(texts):
+            raise_if(should_stop)
+            means += self._line_means(piece)
+        return np.array(means)
+
+    def _pieces(self, texts: list[str]) -> Iterator[str]:
+        """Yield pieces that fit one window. Where the package splits a text itself, it can lose a line break."""
+        piece, room = "", _LINGUA_WINDOW
+        for text, ids in zip(texts, self._compressor.tokenizer(texts)["input_ids"], strict=True):
+            if piece and len(ids) - 1 > room:
+                yield piece
+                piece, room = "", _LINGUA_WINDOW
+            piece, room = piece + text, room - (len(ids) - 1)  # a line break in place of the two outer tokens
+        yield piece
+
+    def _line_means(self, piece: str) -> list[float]:
+        """The package hands back text alone, so the probabilities are taken from its model on the way."""
+        seen = []
+        with self._compressor.model.register_forward_hook(lambda *call: seen.append(call[2:]), with_kwargs=True):
+            self._compressor.compress_prompt_llmlingua2([piece], rate=self.budget, force_tokens=["\n"])
+        [(given, answer)] = seen
+        ids, chances = given["input_ids"][0, 1:].cpu().numpy(), answer.logits[0, 1:].softmax(1)[:, 1].cpu().numpy()
+        ends = np.flatnonzero(ids == self._compressor.tokenizer.convert_tokens_to_ids("[NEW0]"))
+        return [float(chances[start + 1 : max(end, start + 2)].mean()) for start, end in pairwise([-1, *ends])]

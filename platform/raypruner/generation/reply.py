@@ -5,8 +5,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
-from raypruner.generation.request import ChatRequest
-from raypruner.generation.wire import Json
+from raypruner.generation.wire import ChatRequest, Json
 
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import silu, softplus
 from transformers.models.qwen3_next import modeling_qwen3_next
 
+from raypruner.backbone.torch_engine.attention import Packing, Wave
 from raypruner.backbone.torch_engine.hardware import fused
-from raypruner.backbone.torch_engine.packing import Packing, Wave
 from raypruner.backbone.tree import Segment
 
 _HAS_FLA = find_spec("fla") is not None

@@ -12,12 +12,11 @@ from torch import Tensor
 from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.engine import ShouldStop, never, raise_if
 from raypruner.backbone.prompts import Prompt
+from raypruner.backbone.torch_engine.attention import Packing
 from raypruner.backbone.torch_engine.fast_paths import can_pack, enable_packing
 from raypruner.backbone.torch_engine.hardware import default_device
-from raypruner.backbone.torch_engine.live_cache import can_continue
 from raypruner.backbone.torch_engine.loading import load_model
-from raypruner.backbone.torch_engine.packing import Packing
-from raypruner.backbone.torch_engine.prefix_cache import PrefixCache, PrefixTree
+from raypruner.backbone.torch_engine.prefix_cache import PrefixCache, PrefixTree, can_continue
 from raypruner.backbone.tree import plan_passes
 
 FEATURE_DTYPE = torch.bfloat16

@@ -5,7 +5,7 @@ nearly all of an MoE, can instead stay where they are. Each rank runs prompts of
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import MethodType
 from typing import Any
 
@@ -15,11 +15,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
-from raypruner.backbone.engine import ShouldStop, never
-from raypruner.backbone.torch_engine.checkpoint import Checkpoint
-from raypruner.backbone.torch_engine.experts import is_swiglu_experts, parallel_experts
+from raypruner.backbone.torch_engine.fast_paths import is_swiglu_experts, parallel_experts
 from raypruner.backbone.torch_engine.hardware import compute_dtype
-from raypruner.backbone.torch_engine.loading import empty_model, loading
+from raypruner.backbone.torch_engine.loading import Checkpoint, empty_model, loading
 from raypruner.backbone.torch_engine.prefill import Backbone
 
 
@@ -28,15 +26,9 @@ class ShardedBackbone(Backbone):
 
     _idle = False
 
-    def hidden_states(
-        self,
-        sequences: Sequence[np.ndarray],
-        starts: Sequence[int],
-        should_stop: ShouldStop = never,
-        marks: Sequence[Sequence[int]] | None = None,
-    ) -> Iterator[tuple[int, Tensor]]:
+    def hidden_states(self, *arguments: Any, **keywords: Any) -> Iterator[tuple[int, Tensor]]:
         try:
-            yield from super().hidden_states(sequences, starts, should_stop, marks)
+            yield from super().hidden_states(*arguments, **keywords)
         except TimeoutError:
             self._serve_the_others()
             raise
