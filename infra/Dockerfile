@@ -10,7 +10,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY platform platform
 COPY jobs jobs
 COPY tune tune
-RUN pip install --no-cache-dir --constraint constraints.txt ".[gpu]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[gpu,redis,train]"
 
 # With this file in its home, Ray does not query cloud metadata addresses.
 RUN useradd --create-home --uid 1000 ray && echo "{}" > /home/ray/ray_bootstrap_config.yaml

@@ -16,7 +16,7 @@ from raypruner.bench.sandbox import sandbox
 from raypruner.bench.tasks import Benchmark
 from raypruner.client.mini import PruningAgent, without_notes
 from raypruner.logs.step import Message
-from raypruner.pruning.prices import cached_share
+from raypruner.pruning.cache import cached_share
 from raypruner.support.errors import summary
 
 _READING = (

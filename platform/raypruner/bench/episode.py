@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from raypruner.bench.settings import SandboxSettings
 from raypruner.bench.tasks import Benchmark, Task
-from raypruner.pruning.prices import CacheSettings
-from raypruner.support.storage import home
+from raypruner.pruning.cache import CacheSettings
+from raypruner.support.storage import home, make_private
 
 CRASHED = "crashed"
 
@@ -59,7 +59,7 @@ def play(episode: Episode) -> tuple[Result, dict[str, Any]] | None:
     # Read at import. Else LiteLLM fetches a price list, and mini-swe-agent reads and writes the user's own settings.
     os.environ.update(
         LITELLM_LOCAL_MODEL_COST_MAP="True",
-        MSWEA_GLOBAL_CONFIG_DIR=str(home() / "bench" / "mini"),
+        MSWEA_GLOBAL_CONFIG_DIR=str(make_private(home()) / "bench" / "mini"),
         MSWEA_SILENT_STARTUP="1",
         MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT="1",  # the SDK retries, and only what can pass
     )

@@ -1,6 +1,5 @@
 """`raypruner bench`: run what is left, score it all, and report."""
 
-import importlib.util
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -30,8 +29,6 @@ def run_bench(
     run_episodes: Callable[[Benchmark, BenchSettings, Results, str], None],
 ) -> dict[str, scoring.Row]:
     """All that can be checked is checked before the first token is paid for."""
-    if not importlib.util.find_spec("minisweagent"):
-        raise UserError("the benchmarks need mini-swe-agent: install raypruner[agent]")
     settings, storage = _completed(settings), locate(settings.storage) if settings.storage else make_private(home())
     api_key = settings.llm.api_key("llm")
     judge = Llm(settings.judge, "judge", storage / "answers") if benchmark.startswith("swe-qa") else None

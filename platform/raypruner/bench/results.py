@@ -17,7 +17,7 @@ from raypruner.heads.saved_head import SavedHead
 from raypruner.proxy.workers.heads import NamedHead
 from raypruner.support.digest import digest
 from raypruner.support.errors import UserError, first_problem, redact
-from raypruner.support.storage import Location, read_if_present, write_bytes
+from raypruner.support.storage import Location, read_if_present, write_private
 
 NO_PRUNING = "none"
 
@@ -84,8 +84,8 @@ class Results:
     def save(self, arm: Arm, task: Task, result: Result, trajectory: dict[str, Any]) -> None:
         if trajectory:
             path = self.folder / "trajectories" / arm.folder / f"{task.id}.traj.json"
-            write_bytes(path, json.dumps(trajectory).encode())
-        write_bytes(self._path(arm, task), json.dumps(result.model_dump(), indent=1).encode())
+            write_private(path, json.dumps(trajectory).encode())
+        write_private(self._path(arm, task), json.dumps(result.model_dump(), indent=1).encode())
         self._found[arm.folder, task.id] = result
 
     def _path(self, arm: Arm, task: Task) -> Location:

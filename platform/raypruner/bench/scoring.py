@@ -18,7 +18,7 @@ from raypruner.logs.files import records_in
 from raypruner.pruning.prices import Prices
 from raypruner.support.errors import UserError, require
 from raypruner.support.llm import Llm, NoAnswer
-from raypruner.support.storage import Location, locate, write_bytes
+from raypruner.support.storage import Location, locate, write_private
 
 Scores = list[float | None]
 """A score is None where an answer could not be scored."""
@@ -93,7 +93,7 @@ def write_predictions(results: Results, arm: Arm) -> str:
         task.id: {"instance_id": task.id, "model_name_or_path": name, "model_patch": result.answer}
         for task, result in zip(results.paired_tasks(), results.of(arm), strict=True)
     }
-    write_bytes(path, json.dumps(predictions, indent=1).encode())
+    write_private(path, json.dumps(predictions, indent=1).encode())
     options = ["--dataset_name", "princeton-nlp/SWE-bench_Verified", "--predictions_path", str(path)]
     return shlex.join(["python", "-m", "swebench.harness.run_evaluation", *options, "--run_id", "raypruner"])
 
@@ -105,7 +105,7 @@ def keep_reports(results: Results, paths: Sequence[str]) -> None:
         if not (arm := arms.get(path.name.partition(".")[0])):
             raise UserError(f"reports: {path} is of no arm here; its name must start with one of {', '.join(arms)}")
         _read(path)
-        write_bytes(_report_path(results, arm), path.read_bytes())
+        write_private(_report_path(results, arm), path.read_bytes())
 
 
 def resolved(results: Results, arm: Arm) -> Scores:

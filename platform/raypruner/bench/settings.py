@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from raypruner.pruning.prices import CacheSettings, Prices
+from raypruner.pruning.cache import CacheSettings
+from raypruner.pruning.prices import Prices
 from raypruner.support.errors import UserError
 from raypruner.support.llm import Endpoint, LlmSettings
 from raypruner.support.settings import Settings

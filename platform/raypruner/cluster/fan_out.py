@@ -11,6 +11,7 @@ from raypruner.cluster.session import ray_session
 from raypruner.logs.locations import is_pipe
 from raypruner.logs.source import Source
 from raypruner.support.console import say
+from raypruner.support.extras import is_installed
 from raypruner.support.prefetch import FanOut, in_process
 
 RayUse = Literal["auto", "always", "never"]
@@ -47,7 +48,7 @@ def uses_ray(sources: Sequence[Source], ray: RayUse) -> bool:
     sizes = [
         f.stat().st_size * (5 if f.suffix in (".gz", ".zst", ".parquet") else 1) for f in files if isinstance(f, Path)
     ]
-    return sum(sizes) >= _LOCAL_BYTES or len(files) - len(sizes) >= _S3_FILES
+    return (sum(sizes) >= _LOCAL_BYTES or len(files) - len(sizes) >= _S3_FILES) and is_installed("ray")
 
 
 def _on_ray(work: Callable[[Any], Iterator[Any]], sources: Sequence[Source]) -> Iterator[Any]:

@@ -22,6 +22,7 @@ RAY_COMMAND = [sys.executable, "-m", "ray.scripts.scripts"]
 _NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     # With statistics off, `ray start` still reports that they are off. No client can open this URL.
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",

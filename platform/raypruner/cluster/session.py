@@ -9,13 +9,14 @@ from typing import Any
 
 import raypruner
 from raypruner.cluster.local import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus, running
-from raypruner.support.errors import UserError, redact, summary
+from raypruner.support.errors import UserError, redact, require_extra, summary
 from raypruner.support.processes import with_variables
 
 
 @contextmanager
 def ray_session(join_local: bool = True, log_to_driver: bool = False) -> Iterator[None]:
     """Use the cluster at RAY_ADDRESS (as in a job), else that of `raypruner up`, else a private one for this block."""
+    require_extra("ray")
     address = os.environ.get("RAY_ADDRESS")
     if address and address.startswith("http"):
         raise UserError(f"RAY_ADDRESS: {redact(address)} is a dashboard; use `ray job submit`, or unset it to run here")

@@ -23,7 +23,7 @@ from raypruner.logs.step import Step
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, summary
 from raypruner.support.prefetch import FanOut
-from raypruner.support.storage import Location, locate, replacing, write_bytes
+from raypruner.support.storage import Location, locate, replacing, write_private
 
 _STEPS_ON_PAGE = 200
 
@@ -44,7 +44,7 @@ def label_logs(
         say(totals + (f"; train on them with: raypruner train {shlex.quote(f'data={out}')}" if out else ""))
         if page:
             shown = f"{totals}. {len(sample)} are shown."
-            write_bytes(locate(page), outputs_page("Labels", shown, sample).encode())
+            write_private(locate(page), outputs_page("Labels", shown, sample).encode())
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -76,13 +76,13 @@ def _writing(out: str | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
     with tempfile.TemporaryDirectory() as scratch:
         local = target if isinstance(target, Path) else Path(scratch, "labels")
         with (
-            replacing(local) as partial,
+            replacing(local, private=True) as partial,
             partial.open("wb") as file,
             gzip.GzipFile("", "wb", 3, file, mtime=0) if out.endswith(".gz") else nullcontext(file) as packed,
         ):
             yield packed
         if local is not target:
-            write_bytes(target, local.read_bytes())
+            write_private(target, local.read_bytes())
 
 
 def _write(

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from raypruner.heads.metrics import Ranking, Threshold
 
@@ -73,16 +71,18 @@ def _mean(rows: Sequence[dict[str, float]]) -> dict[str, float]:
 
 
 def write_plots(folder: Path, lines: LabelledLines, pruners: Mapping[str, Seeds]) -> None:
+    from matplotlib.figure import Figure  # `eval` prints its tables without it
+
     for name, plot in (("recall_against_cut", _recall_against_cut), ("errors_by_length", _errors_by_length)):
-        figure = plot(lines, pruners)
+        plot(figure := Figure(layout="constrained"), lines, pruners)
         # Given outright, and with no $, so that a name is neither hidden nor read as mathematics.
         names = [name.replace("$", r"\$") for name in pruners]
         figure.legend(figure.axes[0].lines[: len(names)], names, loc="outside lower center", ncols=2, fontsize="small")
         figure.savefig(folder / f"{name}.png", dpi=110)
 
 
-def _recall_against_cut(lines: LabelledLines, pruners: Mapping[str, Seeds]) -> Figure:
-    figure = Figure((9, 6.5), layout="constrained")
+def _recall_against_cut(figure: Any, lines: LabelledLines, pruners: Mapping[str, Seeds]) -> None:
+    figure.set_size_inches(9, 6.5)
     axes, recalls = figure.subplots(), np.linspace(0.5, 1, 101)
     for seeds in pruners.values():
         curves = [lines.ranking(scores).curve() for scores, _ in seeds]
@@ -90,13 +90,12 @@ def _recall_against_cut(lines: LabelledLines, pruners: Mapping[str, Seeds]) -> F
     axes.axhline(0.9, color="grey", linestyle=":")
     axes.set(xlabel="Characters cut", ylabel="Needed lines kept", title="Recall against cut: up and right is better")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, 0))
+        axis.set_major_formatter("{x:.0%}")
     axes.grid(alpha=0.3)
-    return figure
 
 
-def _errors_by_length(lines: LabelledLines, pruners: Mapping[str, Seeds]) -> Figure:
-    figure = Figure((11, 5.5), layout="constrained")
+def _errors_by_length(figure: Any, lines: LabelledLines, pruners: Mapping[str, Seeds]) -> None:
+    figure.set_size_inches(11, 5.5)
     lengths = lines.weights(lines.lengths())
     groups = [group for group in LENGTHS if group in lengths]
     errors = (("Needed lines that were dropped", True), ("Other lines that were kept", False))
@@ -106,6 +105,5 @@ def _errors_by_length(lines: LabelledLines, pruners: Mapping[str, Seeds]) -> Fig
             wrong = np.mean([(scores > threshold) != needed for scores, threshold in seeds], axis=0)
             axes.plot(groups, [wrong[among].mean() if among.any() else np.nan for among in chosen], marker="o")
         axes.set(title=title, xlabel="Lines in the output", ylim=(0, 1))
-        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes.yaxis.set_major_formatter("{x:.0%}")
         axes.grid(alpha=0.3)
-    return figure

@@ -8,6 +8,7 @@ import jinja2
 
 from raypruner.logs.step import Step
 from raypruner.logs.task import task_statement
+from raypruner.support.credentials import hide_credentials
 from raypruner.text.lines import split_lines
 
 
@@ -19,14 +20,25 @@ class Shown:
     """The labels, if `kept` is a prediction."""
     note: str = ""
 
-    def task(self) -> str:
-        return task_statement(self.step)
+    def texts(self) -> dict[str, str]:
+        """Return what stands above the lines. Credentials are hidden before the page shortens a text."""
+        step, call = self.step, self.step.call
+        texts = {
+            "call": f"{call.name}: {call.argument_text()}",
+            "Note": self.note,
+            "Task": task_statement(step),
+            "Thought": step.thought,
+            "Next": step.reply.text() if step.reply else "",
+        }
+        return {name: hide_credentials(text) for name, text in texts.items() if text}
 
     def lines(self) -> list[tuple[str, str]]:
         needed = self.kept if self.needed is None else self.needed
         return [
             ("kept" if kept else "missed" if is_needed else "dropped", line.rstrip("\r\n"))
-            for line, kept, is_needed in zip(split_lines(self.step.output), self.kept, needed, strict=True)
+            for line, kept, is_needed in zip(
+                split_lines(hide_credentials(self.step.output)), self.kept, needed, strict=True
+            )
         ]
 
 
@@ -37,6 +49,9 @@ def spread(count: int, most: int = 40) -> list[int]:
 
 
 def outputs_page(title: str, summary: str, shown: Iterable[Shown]) -> str:
+    """Render the page, with credentials hidden."""
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = templates.get_template("page.html").render(title=title, summary=summary, outputs=list(shown))
+    page = templates.get_template("page.html").render(
+        title=hide_credentials(title), summary=summary, outputs=list(shown)
+    )
     return page.encode(errors="replace").decode()  # a lone surrogate cannot be written to a file

@@ -6,6 +6,9 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from raypruner.support.console import say
+from raypruner.support.credentials import hide_credentials
+from raypruner.support.extras import advice, is_installed
 from raypruner.tracking.prune_settings import PruneSettings
 from raypruner.tracking.runs import DESCRIPTION_TAG, RunRecord, TrackedRun, flat_parameters
 
@@ -38,9 +41,15 @@ def publish(
     write_more: Callable[[Path], None] | None = None,
 ) -> None:
     """`rows` holds each pruner's figures, and `text` is the report as printed."""
+    if not is_installed("mlflow"):
+        say(f"not logged to MLflow: {advice('mlflow')}")
+        return
+    text, rows = hide_credentials(text), {hide_credentials(name): row for name, row in rows.items()}
     record = RunRecord(
         name=settings.mlflow.run_name or command,
-        parameters=flat_parameters(settings.model_dump(exclude={"mlflow"}) | {"data": " ".join(paths)[:500]}),
+        parameters=flat_parameters(
+            settings.model_dump(exclude={"mlflow"}) | {"data": hide_credentials(" ".join(paths))[:500]}
+        ),
         metrics={
             f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name).strip('_')[-100:]}/{measure}": value
             for name, row in rows.items()

@@ -53,6 +53,12 @@ def hide_credentials(text: str) -> str:
     return _UNQUOTED.sub(_hide_unless_code, text)
 
 
+def hide_setting(name: str, value: str) -> str:
+    return (
+        HIDDEN if _SECRET_VARIABLE.search(name) or name.lower().endswith("authorization") else hide_credentials(value)
+    )
+
+
 def _hide_unless_code(found: re.Match[str]) -> str:
     """`token = next_token` and `token: str` are code. `DB_PASSWORD=word` and `password: word` are not."""
     lead, sign, value = found.groups()

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from raypruner.support.extras import EXTRAS, advice, is_installed
+
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
 
 
@@ -16,6 +18,11 @@ def require(condition: object, message: str) -> None:
         raise ValueError(message)
 
 
+def require_extra(extra: str) -> None:
+    if missing := next((module for module in EXTRAS[extra] if not is_installed(module)), None):
+        raise UserError(advice(missing, extra))
+
+
 def redact(text: str) -> str:
     """Hide the credentials of any URL in the text."""
     return _URL_PASSWORD.sub("***@", text)
@@ -23,6 +30,8 @@ def redact(text: str) -> str:
 
 def summary(error: BaseException) -> str:
     """Put a library's error in one short line."""
+    if isinstance(error, ModuleNotFoundError) and (remedy := advice(error.name or "")):
+        return remedy
     lines = str(error).strip().splitlines()
     return redact(lines[0])[:300] if lines else type(error).__name__
 

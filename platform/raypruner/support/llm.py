@@ -16,7 +16,7 @@ from raypruner.support.credentials import hide_credentials
 from raypruner.support.errors import UserError, first_problem, redact, summary
 from raypruner.support.prefetch import map_ahead
 from raypruner.support.settings import Settings
-from raypruner.support.storage import Location, home, read_if_present, write_bytes
+from raypruner.support.storage import Location, home, make_private, read_if_present, write_private
 
 Answer = TypeVar("Answer", bound=BaseModel)
 Item = TypeVar("Item")
@@ -73,7 +73,7 @@ class Llm:
         self.settings, self._key, self._url = settings, key, settings.url or ""
         self.usage: Counter[str] = Counter()
         """Paid `requests`, their `input_tokens` and `output_tokens`, and `cached` answers."""
-        self._cache = (cache or home() / "answers") / f"v{CACHE_VERSION}"
+        self._cache = (cache or make_private(home()) / "answers") / f"v{CACHE_VERSION}"
         self._slots, self._lock = threading.Semaphore(settings.concurrency), threading.Lock()
         host = urlsplit(self._url).hostname
         self._anthropic = settings.api == "anthropic" or (settings.api == "auto" and host == "api.anthropic.com")
@@ -98,7 +98,7 @@ class Llm:
                 problem = first_problem(error)
                 remark = f"\n\nAn earlier answer was refused ({problem}). Answer with one JSON object."
             else:
-                write_bytes(path, data)
+                write_private(path, data)
                 return answer
         raise NoAnswer(f"no answer of {self.settings.model} could be parsed: {problem}")
 

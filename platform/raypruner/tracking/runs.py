@@ -7,13 +7,16 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from pydantic import BaseModel, Field
 
 from raypruner import __version__
 from raypruner.support.console import say
-from raypruner.support.errors import UserError, redact, summary
-from raypruner.support.storage import Location
+from raypruner.support.credentials import hide_credentials, hide_setting
+from raypruner.support.errors import UserError, summary
+from raypruner.support.storage import Location, home
 from raypruner.tracking.connection import TrackingSettings, connect, experiment_id
 
 DESCRIPTION_TAG, PARENT_TAG = "mlflow.note.content", "mlflow.parentRunId"
@@ -44,7 +47,7 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def flat_parameters(values: dict[str, Any]) -> dict[str, str]:
     """Flatten settings for MLflow, with no credentials and only the characters that it takes in a name."""
-    return {re.sub(r"[^\w. -]", "_", name): redact(str(value)) for name, value in flatten(values).items()}
+    return {re.sub(r"[^\w. -]", "_", name): hide_setting(name, str(value)) for name, value in flatten(values).items()}
 
 
 class TrackedRun:
@@ -82,9 +85,9 @@ class TrackedRun:
             self._catch_up()
             self._log_metrics(self.record.metrics, step=0)
             for name, value in self.record.tags.items():
-                self._client.set_tag(self.record.run_id, name, value[:_LONGEST_TAG])
+                self._client.set_tag(self.record.run_id, name, hide_credentials(value)[:_LONGEST_TAG])
             if artifacts:
-                self._client.log_artifacts(self.record.run_id, str(artifacts))
+                self._log_artifacts(artifacts)
             self._end(status)
             return True
         return False
@@ -127,8 +130,8 @@ class TrackedRun:
             client.update_run(record.run_id, "RUNNING")
             self._logged_epochs = len(client.get_metric_history(record.run_id, "train_loss"))
         else:
-            tags = {name: value for name, value in record.tags.items() if name != DESCRIPTION_TAG}
-            run_id = client.create_run(experiment, run_name=record.name, tags=tags).info.run_id
+            tags = {name: hide_credentials(value) for name, value in record.tags.items() if name != DESCRIPTION_TAG}
+            run_id = client.create_run(experiment, run_name=hide_credentials(record.name), tags=tags).info.run_id
             client.log_batch(run_id, params=[Param(*item) for item in record.parameters.items()])
             record.run_id = run_id
         self._is_open = True
@@ -136,6 +139,14 @@ class TrackedRun:
     def _end(self, status: str) -> None:
         self._client.set_terminated(self.record.run_id, status)
         self._is_open = False
+
+    def _log_artifacts(self, folder: Path) -> None:
+        self._client.log_artifacts(self.record.run_id, str(folder))
+        # Pages hold prompt text, and MLflow's copies are readable by all. Any other store has its own rules.
+        uri = self._client.get_run(self.record.run_id).info.artifact_uri
+        if uri.startswith(home().as_uri()):
+            for path in folder.iterdir():
+                Path(url2pathname(urlsplit(uri).path), path.name).chmod(0o600)
 
     def _log_metrics(self, metrics: dict[str, float], step: int) -> None:
         from mlflow.entities import Metric
