@@ -79,6 +79,8 @@ def describe(
         "latency_ms": round(seconds * 1000, 2),
         "error_msg": error,
         "line_scores": pruned.line_scores,
+        "line_chances": pruned.chances,
+        "quote_chances": pruned.quote_chances,
         "threshold": pruned.threshold,
         "skipped": pruned.skipped,
     }
