@@ -8,12 +8,16 @@ from typing import Any, cast
 
 from minisweagent.agents.default import AgentConfig, DefaultAgent
 from minisweagent.agents.interactive import InteractiveAgent, InteractiveAgentConfig
+from minisweagent.environments.local import LocalEnvironment
+from raypruner.pruning.originals import Originals
+from raypruner.support.storage import user_folder
+from raypruner.pruning.memory import Memory
 from minisweagent.models.utils.cache_control import set_cache_control
 
 from raypruner.apis.conversation import Conversation
 from raypruner.client.http import Client
 from raypruner.logs.step import Message, Step
-from raypruner.pruning.policy import Memory, Policy, PolicySettings, Rewrite, Timing
+from raypruner.pruning.policy import Policy, PolicySettings, Rewrite, Timing
 from raypruner.pruning.pruner import Pruned
 
 _FOCUS_COMMENT = re.compile(r"(?:^|\s)# *context_focus_question: *(.+)")
@@ -22,8 +26,8 @@ _UNPRUNED_COMMENT = re.compile(r"(?:^|\s)# *unpruned *$", re.MULTILINE)
 
 class PruningConfig(AgentConfig):
     pruner_url: str | None = None
-    pruner_timing: Timing = "next_turn"
-    """`next_turn` lets the model read an output whole once."""
+    pruner_timing: Timing = "auto"
+    """`auto` prunes on arrival, and `next_turn` lets the model read an output whole once."""
     pruner_min_chars: int = 500
     pruner_timeout_s: float = 65
     pruner_backend: str | None = None
@@ -73,7 +77,9 @@ class PruningAgent(DefaultAgent):
     def __init__(self, *args: Any, config_class: type = PruningConfig, client: Any = None, **kwargs: Any) -> None:
         super().__init__(*args, config_class=config_class, **kwargs)
         self._client = client or Client(self.config.pruner_url, timeout=self.config.pruner_timeout_s)
-        self._policy = Policy(PolicySettings(timing=self.config.pruner_timing), self._reason_to_skip)
+        # In a container, the agent's commands cannot read this machine's files.
+        files = Originals(user_folder() / "serving" / "originals") if isinstance(self.env, LocalEnvironment) else None
+        self._policy = Policy(PolicySettings(timing=self.config.pruner_timing), self._reason_to_skip, originals=files)
         self.model, self.pruning, self._memory = _CacheKeeper(self.model), PruningTotals(), Memory()
 
     def run(self, task: str = "", **kwargs: Any) -> dict[str, Any]:
@@ -92,9 +98,9 @@ class PruningAgent(DefaultAgent):
         for index, name in (output.place[:2] for output in rewrite.pruned()):
             items[index].setdefault("extra", {})["unpruned"] = {name: originals[index, name]}
         for output in rewrite.decided:
-            self.pruning.outcomes[rewrite.outcomes[output.key]] += 1
+            self.pruning.outcomes[rewrite.decisions[output.key].outcome] += 1
             self.pruning.original_chars += len(output.step.output)
-            self.pruning.pruned_chars += len(rewrite.texts.get(output.key, output.step.output))
+            self.pruning.pruned_chars += len(rewrite.decisions[output.key].apply(output.step.output))
         return super().query()
 
     def serialize(self, *extra_dicts: Any) -> dict[str, Any]:
@@ -122,7 +128,8 @@ class PruningAgent(DefaultAgent):
         if answer.error:
             self.logger.warning("raypruner left an output whole: %s", answer.error)
         details = answer.details
-        return Pruned(answer.text, details.get("kept_lines", []), details.get("line_scores", []), answer.skipped)
+        kept, scores = details.get("kept_lines", []), details.get("line_scores", [])
+        return Pruned(answer.text, kept, scores, answer.skipped, chances=details.get("line_chances"))
 
 
 class InteractivePruningConfig(PruningConfig, InteractiveAgentConfig):

@@ -37,11 +37,10 @@ class Proxy:
         return relay(answer, prepared.headers())
 
     async def _undo(self, prepared: Prepared, refusal: str) -> bool:
-        """Returns whether the upstream has refused a change of ours, which the next try then leaves out."""
-        if (rewrite := prepared.rewrite) and rewrite.pruned(rewrite.decided) and THINKING_REFUSAL in refusal:
+        """Return whether the upstream has refused a change of ours, which the next try then leaves out."""
+        if (rewrite := prepared.rewrite) and THINKING_REFUSAL in refusal:
             self._chat.learn(rewrite, BINDS_THINKING)
-            await asyncio.to_thread(self._chat.rewriter.take_back, rewrite, "bound_thinking")
-            return True
+            return await asyncio.to_thread(self._chat.rewriter.take_back, rewrite, "bound_thinking")
         if rewrite and prepared.marked and OPENAI_MARK in refusal:
             self._chat.learn(rewrite, TAKES_NO_MARKS)
             return True

@@ -25,10 +25,11 @@ class Hosted:
     async def answer(self, http: Request, body: bytes, caller: str) -> Response:
         route = http.method, http.scope["path"].removeprefix("/v1")
         if route == ("GET", "/models"):
-            return json_response(wire.models(self._heads.current.saved.backbone.model))
+            return json_response(wire.models(self._heads.current.describe()["backbone"]))
         if route != ("POST", "/chat/completions"):
             raise HTTPException(404, "no such route; to reach a model's API, start the server with --upstream")
-        prepared, head = await self._chat.prepare(http, body, caller), self._heads.current
+        # The head reads the prefill of an output's first reading, so the output must come whole once.
+        prepared, head = await self._chat.prepare(http, body, caller, auto="next_turn"), self._heads.current
         rewrite = prepared.rewrite
         request = rewrite.conversation.body if rewrite else await asyncio.to_thread(parse_json, body)
         if not isinstance(request, dict):

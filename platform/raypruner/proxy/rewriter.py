@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 
 from raypruner.apis.conversation import Conversation, Output
 from raypruner.logs.step import Step
@@ -12,39 +12,53 @@ from raypruner.proxy.store import StoreError
 from raypruner.proxy.totals import Totals
 from raypruner.proxy.workers.heads import Heads
 from raypruner.proxy.workers.pool import WorkerPool
-from raypruner.pruning.policy import Policy, PolicySettings, Rewrite
+from raypruner.pruning.policy import Policy, Rewrite
 from raypruner.pruning.pruner import Pruned
 
 logger = logging.getLogger(__name__)
-# Lets the request get on its way before the backbone takes the cores.
+# This lets the request get on its way before the backbone takes the cores.
 _HEAD_START_S = 0.02
 
 
 class Rewriter:
     def __init__(self, ledger: Ledger, heads: Heads, workers: WorkerPool, totals: Totals) -> None:
-        self._ledger, self._heads, self._workers, self._totals = ledger, heads, workers, totals
+        self.ledger, self._heads, self._workers, self._totals = ledger, heads, workers, totals
         self._reading: dict[str, asyncio.Task[None]] = {}
 
     def begin(
-        self, conversation: Conversation, caller: str, settings: PolicySettings, model_binds: bool
+        self, policy: Policy, conversation: Conversation, caller: str, model_binds: bool
     ) -> tuple[Rewrite, list[Output]]:
-        """Do all that needs no backbone. Also returns the outputs that are left for `prune_now`."""
-        policy, memory = Policy(settings, self._heads.pruner().reason_to_skip), StoredMemory(self._ledger, caller)
-        rewrite, waiting = Rewrite(policy, conversation, memory, model_binds), []
+        """Do all that needs no worker. Also return the outputs that are left for `prune_now`."""
+        memory, waiting = StoredMemory(self.ledger, caller), []
+        rewrite = Rewrite(policy, conversation, memory, model_binds)
         for output in rewrite.due():
             if output.turns_since:
-                rewrite.settle(output, self._choose(output.step, self._stored_reading(output)))
+                _conclude(rewrite, output, self._choose(output.step, self._stored_reading(output)))
             else:
                 waiting.append(output)
         if memory.available:
             with contextlib.suppress(StoreError):
-                self._ledger.keep_originals(caller, {output.key: output.step for output in rewrite.pruned()})
+                memory.keep_originals(rewrite.pruned())
         return rewrite, waiting
 
-    async def prune_now(self, rewrite: Rewrite, outputs: Sequence[Output]) -> None:
-        readings = await asyncio.gather(*(self._read(rewrite.conversation, output, True) for output in outputs))
-        for output, reading in zip(outputs, readings, strict=True):
-            await asyncio.to_thread(rewrite.settle, output, await asyncio.to_thread(self._choose, output.step, reading))
+    async def prune_now(self, rewrite: Rewrite, outputs: Sequence[Output], seconds: float) -> None:
+        """Wait this long for the scores. An output that may still be pruned a turn later goes on being scored."""
+        readings = {one.key: asyncio.create_task(self._read(rewrite.conversation, one, True)) for one in outputs}
+        choices = {one.key: asyncio.create_task(self._choose_later(one.step, readings[one.key])) for one in outputs}
+
+        def conclude(ready: Mapping[str, Pruned | str]) -> None:
+            for output in outputs:  # in order, since one may repeat another
+                _conclude(rewrite, output, ready.get(output.key, "late"))
+
+        try:
+            await asyncio.wait(choices.values(), timeout=max(seconds, 0))
+            await asyncio.to_thread(conclude, {key: task.result() for key, task in choices.items() if task.done()})
+            for output in rewrite.unstable:
+                if output.key in readings and output.key not in self._reading:
+                    self._keep_later(output, readings.pop(output.key))
+        finally:
+            for task in (*choices.values(), *readings.values()):
+                task.cancel()
 
     def read_later(self, rewrite: Rewrite, given: Mapping[str, Scored] | None = None) -> None:
         """Score the unstable outputs in the background, except those whose reading is `given`."""
@@ -53,38 +67,61 @@ class Rewriter:
                 late.cancel()
         for output in rewrite.unstable:
             if output.key not in self._reading:
-                work = self._read_and_keep(rewrite.conversation, output, (given or {}).get(output.key))
-                self._reading[output.key] = task = asyncio.create_task(work)
-                task.add_done_callback(lambda _, key=output.key: self._reading.pop(key))  # type: ignore[misc]
+                work = self._read_once(rewrite.conversation, output, (given or {}).get(output.key))
+                self._keep_later(output, asyncio.create_task(work))
 
-    def take_back(self, rewrite: Rewrite, outcome: str) -> None:
-        """Leave whole what this request was the first to prune, since the upstream has refused it."""
-        self._ledger.take_back(keys := [output.key for output in rewrite.pruned(rewrite.decided)], outcome)
-        self._totals.add({f"outputs/chat/{outcome}": len(keys)})
+    def take_back(self, rewrite: Rewrite, outcome: str) -> bool:
+        """Leave whole what the upstream has refused. Return whether there was any."""
+        outputs = rewrite.take_back(outcome)
+        self._totals.add({f"outputs/chat/{outcome}": len(outputs)})
+        return bool(outputs)
 
     def _stored_reading(self, output: Output) -> Scored | str:
         try:
-            return self._ledger.reading(output.key) or "late"
+            return self.ledger.reading(output.key) or "late"
         except StoreError as error:
             return store_reason(error)
 
-    def _choose(self, step: Step, scored: Scored | str) -> Pruned:
+    def _choose(self, step: Step, scored: Scored | str) -> Pruned | str:
+        """A string says why there is no choice."""
         if isinstance(scored, str) or not (pruner := self._heads.pruner_of(scored.head)):
-            return Pruned.whole(step.output, scored if isinstance(scored, str) else "other_head")
+            return scored if isinstance(scored, str) else "other_head"
         try:
             return pruner.decide(step, scored.reading)
         except Exception as error:
             logger.error("deciding failed with %s", type(error).__name__)
-            return Pruned.whole(step.output, "error")
+            return "error"
+
+    async def _choose_later(self, step: Step, reading: Awaitable[Scored | str]) -> Pruned | str:
+        return await asyncio.to_thread(self._choose, step, await asyncio.shield(reading))
 
     async def _read(self, conversation: Conversation, output: Output, awaited: bool) -> Scored | str:
-        step = await asyncio.to_thread(conversation.step_now, output)
-        result = await self._workers.read(conversation.run, head := self._heads.current, step, awaited)
+        head = self._heads.current
+        # A backbone reads the history as the model has it, so that its prefix cache holds.
+        step = await asyncio.to_thread(conversation.step_now, output) if head.saved.backbone else output.step
+        result = await self._workers.read(conversation.run, head, step, awaited)
         return result.reason or Scored(head.id, result.value)
 
-    async def _read_and_keep(self, conversation: Conversation, output: Output, given: Scored | None) -> None:
-        await asyncio.sleep(0 if given else _HEAD_START_S)
-        with contextlib.suppress(StoreError):  # the next request finds no reading, and leaves the output whole
-            if not await asyncio.to_thread(self._ledger.has_reading, output.key):
-                scored = given or await self._read(conversation, output, False)
-                await asyncio.to_thread(self._ledger.keep_reading, output.key, scored)
+    async def _read_once(self, conversation: Conversation, output: Output, given: Scored | None) -> Scored | str:
+        """A retry of the request finds the reading in the store."""
+        if given:
+            return given
+        await asyncio.sleep(_HEAD_START_S)
+        stored = await asyncio.to_thread(self._stored_reading, output)
+        is_current = isinstance(stored, Scored) and stored.head == self._heads.current.id
+        return stored if is_current else await self._read(conversation, output, False)
+
+    def _keep_later(self, output: Output, reading: Awaitable[Scored | str]) -> None:
+        async def keep() -> None:
+            with contextlib.suppress(StoreError):  # the next request finds no reading, and leaves the output whole
+                await asyncio.to_thread(self.ledger.keep_reading, output.key, await reading)
+
+        self._reading[output.key] = task = asyncio.create_task(keep())
+        task.add_done_callback(lambda _: self._reading.pop(output.key))
+
+
+def _conclude(rewrite: Rewrite, output: Output, choice: Pruned | str) -> None:
+    if isinstance(choice, str):
+        rewrite.give_up(output, choice)
+    else:
+        rewrite.settle(output, choice)

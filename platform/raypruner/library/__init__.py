@@ -1,0 +1,1 @@
+"""Pruning inside the process of someone who builds an agent."""

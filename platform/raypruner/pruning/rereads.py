@@ -1,0 +1,61 @@
+"""A call that asks for hidden lines gets them whole."""
+
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+from typing import NamedTuple
+
+from raypruner.apis.conversation import Output
+from raypruner.logs.harness import shell_commands
+from raypruner.logs.kinds import only_reads
+from raypruner.logs.step import Call, Step
+from raypruner.logs.views import viewed_files
+from raypruner.pruning.shown import Earlier, wording
+from raypruner.text.lines import split_lines
+
+# The agent may first see an output pruned one turn after it read it whole, and take another to miss it.
+_RECENT_TURNS = 3
+
+
+class Asked(NamedTuple):
+    everything: bool = False
+    lines: frozenset[int] = frozenset()
+    """These lines of the output were hidden before, and the model has them nowhere else."""
+
+
+def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
+    """Tell how much of an output is the answer to a marker."""
+    step, seen = output.step, [one for one in earlier if one.output.turns_since > output.turns_since]
+    pruned = [one for one in seen if one.decision.edits]
+    recent = [one for one in pruned if one.output.turns_since - output.turns_since <= _RECENT_TURNS]
+    if any(_is_same(one.output.step.call, step.call) for one in recent):
+        return Asked(everything=True)
+    if not pruned:
+        return Asked()
+    # A test that is run again much later prints the same noise, without anyone having asked for it.
+    again = [one for one in pruned if one.output.step.output == step.output]
+    sources = pruned if only_reads(step.call) else [*recent, *again]
+    words = list(map(wording, split_lines(step.output)))
+    present = set(filter(None, words))
+    missing = set().union(*(present & one.view().hidden for one in sources))
+    for one in seen if missing else ():
+        missing -= one.view().shown & missing
+    if not missing:
+        return Asked()
+    files = _file_names(step)
+    is_same_view = any(
+        _is_same(one.output.step.call, step.call) or files & _file_names(one.output.step)
+        for one in sources
+        if not missing.isdisjoint(one.view().hidden)
+    )
+    lines = frozenset(index for index, word in enumerate(words) if word in missing)
+    return Asked(is_same_view or 2 * len(missing) >= len(present), lines)
+
+
+def _is_same(first: Call, second: Call) -> bool:
+    """A shell call's description and timeout do not count."""
+    commands = shell_commands(first)
+    return first == second or (bool(commands) and commands == shell_commands(second))
+
+
+def _file_names(step: Step) -> set[str]:
+    return {PureWindowsPath(path).name for path in viewed_files(step)}
