@@ -278,7 +278,14 @@ def rewind_and_ask_again(messages):
 @TIMINGS
 @pytest.mark.parametrize(
     "change",
-    [compact_the_opening, drop_the_first_turn, clear_the_arguments, change_the_system_prompt, rewind, rewind_and_ask_again],
+    [
+        compact_the_opening,
+        drop_the_first_turn,
+        clear_the_arguments,
+        change_the_system_prompt,
+        rewind,
+        rewind_and_ask_again,
+    ],
 )
 def test_an_output_keeps_its_bytes_when_the_agent_changes_its_history(timing, change):
     run = Run(timing=timing)

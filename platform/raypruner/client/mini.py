@@ -9,16 +9,16 @@ from typing import Any, cast
 from minisweagent.agents.default import AgentConfig, DefaultAgent
 from minisweagent.agents.interactive import InteractiveAgent, InteractiveAgentConfig
 from minisweagent.environments.local import LocalEnvironment
-from raypruner.pruning.originals import Originals
-from raypruner.support.storage import user_folder
-from raypruner.pruning.memory import Memory
 from minisweagent.models.utils.cache_control import set_cache_control
 
 from raypruner.apis.conversation import Conversation
 from raypruner.client.http import Client
 from raypruner.logs.step import Message, Step
+from raypruner.pruning.memory import Memory
+from raypruner.pruning.originals import Originals
 from raypruner.pruning.policy import Policy, PolicySettings, Rewrite, Timing
 from raypruner.pruning.pruner import Pruned
+from raypruner.support.storage import user_folder
 
 _FOCUS_COMMENT = re.compile(r"(?:^|\s)# *context_focus_question: *(.+)")
 _UNPRUNED_COMMENT = re.compile(r"(?:^|\s)# *unpruned *$", re.MULTILINE)

@@ -5,16 +5,17 @@ import logging
 import time
 from collections import Counter
 from dataclasses import dataclass
-from typing import cast, get_args
+from typing import get_args
 
 from cachetools import LRUCache
 from fastapi import HTTPException, Request
 
 from raypruner.apis.conversation import Conversation, Output
 from raypruner.apis.routes import is_signed, route_of
+from raypruner.proxy.access import Access
 from raypruner.proxy.bodies import Unreadable, decode, parse_json, to_json
 from raypruner.proxy.rewriter import Rewriter
-from raypruner.proxy.savings import SavingsCounter
+from raypruner.proxy.savings import Savings
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.totals import Totals
 from raypruner.proxy.workers.heads import Heads
@@ -43,7 +44,7 @@ class Prepared:
 class Chat:
     def __init__(self, settings: ServeSettings, rewriter: Rewriter, heads: Heads, totals: Totals) -> None:
         self.rewriter, self._settings, self._heads, self._totals = rewriter, settings, heads, totals
-        self.savings = SavingsCounter(settings.prices, totals)
+        self.savings = Savings(settings.prices, totals, rewriter.ledger.store)
         self._learned: LRUCache[str, bool] = LRUCache(1000)
 
     async def prepare(self, http: Request, body: bytes, caller: str, auto: Timing = "auto") -> Prepared:
@@ -72,12 +73,6 @@ class Chat:
         """Remember what a refusal has shown about this request's model."""
         self._learned[digest(rewrite.conversation.model, fact)] = True
 
-    def count_savings(self, rewrite: Rewrite) -> None:
-        """Count a request that the model has taken."""
-        count = self._heads.pruner().scorer.count_tokens
-        changed = next((output.index for output in rewrite.pruned(rewrite.decided) if output.turns_since), None)
-        self.savings.count(rewrite.conversation, changed, count)
-
     def flush_savings(self) -> None:
         self.savings.flush()
 
@@ -97,7 +92,7 @@ class Chat:
         if is_off and not conversation.is_append_only(binds):
             return Prepared(body, reason="off")
         settings, pruner = self._settings.model_copy(update={} if is_off else {"timing": timing}), self._heads.pruner()
-        files = self.rewriter.ledger.files if settings.originals and is_local(http) else None
+        files = self.rewriter.ledger.files if settings.originals and Access().is_local(http) else None
         policy = Policy(settings, pruner.reason_to_skip, settings.guards, files, only_follows=is_off)
         rewrite, waiting = self.rewriter.begin(policy, conversation, caller, binds)
         return (rewrite, waiting) if waiting else self._finish(body, rewrite)

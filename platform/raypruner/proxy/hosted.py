@@ -49,7 +49,7 @@ class Hosted:
             return json_response(first.value[1], first.value[0])
         if rewrite:
             self._chat.rewriter.read_later(rewrite, {unread[n].key: Scored(head.id, r) for n, r in first.value.items()})
-            self._chat.count_savings(rewrite)
+            self._chat.savings.count(rewrite)
         if request.get("stream"):
             stream = wire.sse(_chunks(events), request)
             return Stream(stream, events.aclose, headers=prepared.headers(), media_type="text/event-stream")

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from raypruner.pruning.prices import Prices
+from raypruner.pruning.prices import prices_for, tariff_of
 from raypruner.support.settings import Settings
 
-_CHARS_PER_TOKEN = 3.5
 _MARKER_CHARS, _NOTE_CHARS = 35, 140
 # The agent writes about this many tokens to ask for text again.
 _REREAD_OUTPUT_TOKENS = 250
@@ -24,18 +23,19 @@ class GainSettings(Settings):
 @dataclass(frozen=True)
 class Gain:
     settings: GainSettings
-    prices: Prices
+    model: str
     prompt_chars: int
     was_read: bool
     """The model has read the output whole, so the first reading is paid for already."""
 
     def worthwhile(self, gaps: Sequence[range], lines: Sequence[str], chances: Sequence[float]) -> list[range]:
         """Return the gaps that are expected to pay, or none if together they do not pay for the note."""
-        prices, sizes = self.prices, [sum(map(len, lines[gap.start : gap.stop])) for gap in gaps]
+        prices, chars_per_token = prices_for(self.model), tariff_of(self.model).chars_per_token
+        sizes = [sum(map(len, lines[gap.start : gap.stop])) for gap in gaps]
         staying = self.settings.turns_to_come * prices.cached_read
-        saved_per_char = (staying + (0 if self.was_read else prices.cache_write)) / _CHARS_PER_TOKEN
-        turn = self.prompt_chars / _CHARS_PER_TOKEN * prices.cached_read + _REREAD_OUTPUT_TOKENS * prices.output
-        reread = turn + sum(sizes) / _CHARS_PER_TOKEN * (staying + prices.cache_write)
+        saved_per_char = (staying + (0 if self.was_read else prices.cache_write)) / chars_per_token
+        turn = self.prompt_chars / chars_per_token * prices.cached_read + _REREAD_OUTPUT_TOKENS * prices.output
+        reread = turn + sum(sizes) / chars_per_token * (staying + prices.cache_write)
         risk = self.settings.reread_chance * reread
         gains = [
             (size - _MARKER_CHARS) * saved_per_char - risk * sum(chances[gap.start : gap.stop])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from raypruner.logs.harness import shell_commands
+from raypruner.logs.calls import commands_of
 from raypruner.logs.kinds import only_reads, safe_to_repeat
 from raypruner.logs.step import Step
 from raypruner.logs.views import path_arguments
@@ -95,6 +95,6 @@ def _own_range(numbers: Sequence[int | None], lines: range) -> list[int]:
 
 def _describe(step: Step) -> str:
     call = step.call
-    text = "; ".join(shell_commands(call)) or " ".join([call.name, *(path_arguments(call) or [call.argument_text()])])
+    text = "; ".join(commands_of(call)) or " ".join([call.name, *(path_arguments(call) or [call.argument_text()])])
     text, half = " ".join(text.split()), _CALL_CHARS // 2
     return text if len(text) <= _CALL_CHARS else f"{text[: half - 10]}...{text[-half - 7 :]}"

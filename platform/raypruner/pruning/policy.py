@@ -13,14 +13,13 @@ from raypruner.logs.quotes import quoted_lines
 from raypruner.logs.step import Step
 from raypruner.pruning.editing import Editor
 from raypruner.pruning.gain import Gain, GainSettings
-from raypruner.pruning.guards import GuardConfig, protected
+from raypruner.pruning.guards import GuardConfig
 from raypruner.pruning.memory import FIRST_READ, STORE_FAILURES, Decision, Memory, names_in
 from raypruner.pruning.notes import has_markers
 from raypruner.pruning.originals import Originals
-from raypruner.pruning.prices import prices_for
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.rereads import Asked, asked_for
-from raypruner.pruning.shown import SHORTEST_REPEAT, Earlier
+from raypruner.pruning.shown import Earlier
 from raypruner.support.digest import digest
 from raypruner.support.settings import Settings
 
@@ -118,7 +117,7 @@ class Rewrite:
             return self.give_up(output, pruned.skipped)
         policy, was_read = self._policy, self.step_of(output).reply is not None
         prompt_chars = sum(len(message.content) for message in self.conversation.messages[: output.index])
-        gain = Gain(policy.settings.gain, prices_for(self.conversation.model), prompt_chars, was_read)
+        gain = Gain(policy.settings.gain, self.conversation.model, prompt_chars, was_read)
         sources = [one for one in self._earlier(output) if one.decision.outcome != FIRST_READ]
         # A provider that clears old outputs by itself may take a repeat's source away unseen.
         marks_repeats = policy.settings.repeats and not self.conversation.server_clears_outputs

@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from raypruner.apis.conversation import Output
-from raypruner.logs.harness import shell_commands
+from raypruner.logs.calls import commands_of
 from raypruner.logs.kinds import only_reads
 from raypruner.logs.step import Call, Step
 from raypruner.logs.views import viewed_files
@@ -53,8 +53,8 @@ def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
 
 def _is_same(first: Call, second: Call) -> bool:
     """A shell call's description and timeout do not count."""
-    commands = shell_commands(first)
-    return first == second or (bool(commands) and commands == shell_commands(second))
+    commands = commands_of(first)
+    return first == second or (bool(commands) and commands == commands_of(second))
 
 
 def _file_names(step: Step) -> set[str]:
