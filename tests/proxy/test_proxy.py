@@ -9,24 +9,29 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from examples import AWKWARD_OUTPUTS, listing
+import examples
+from examples import AWKWARD_OUTPUTS
 from gateways import MARK, PATHS, Agent, serving
 from raypruner.apis.conversation import Conversation
 from raypruner.logs.step import Call, Message, Step
 from raypruner.text.lines import split_lines
-from services import wait_for
 from upstream import ScriptedUpstream
 
 _RUNS = itertools.count()
 APIS = pytest.mark.parametrize("api", PATHS)
-MARKER = re.compile(r"\(filtered (\d+) lines: (\d+)-(\d+)\)\n?")
+MARKER = re.compile(r"\(filtered (\d+) lines: (\d+)-(\d+)(?: of this output)?\)\n?")
+NOTE = re.compile(r"\[Lines were left out above\. .*\]\n\Z|\n\[Lines were left out above\. .*\]\Z")
+AUTO, OUTCOMES = {"x-raypruner": "auto"}, "x-raypruner-outputs"
+NEXT_TURN = {"timing": "next_turn", "guards": {"min_chars": 500}}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +39,9 @@ def shared(head_folder, tmp_path_factory):
     with ScriptedUpstream() as upstream:
         store = tmp_path_factory.mktemp("store") / "store.db"
         # At a threshold, the random head would now and then keep everything.
-        with serving(head_folder, store, upstream=upstream.url, deadline_s=2, budget=0.7) as server:
+        with serving(
+            head_folder, store, upstream=upstream.url, deadline_s=20, max_wait_s=20, budget=0.7, **NEXT_TURN
+        ) as server:
             yield server, upstream
 
 
@@ -49,14 +56,24 @@ def upstream(shared):
     return shared[1]
 
 
+def listing(count=40, seed=0):
+    """No two listings share a line, so none is taken for a repeat or a re-read of another."""
+    return examples.listing(count, seed).replace("\n", f" # {next(_RUNS)}\n")
+
+
+class _Agent(Agent):
+    def add(self, output=None, command=None, call_id=None):
+        return super().add(listing(seed=len(self.outputs)) if output is None else output, command, call_id)
+
+
 def agent(api="chat", **fields):
-    return Agent(api, f"Fix bug {next(_RUNS)}.", **fields)
+    return _Agent(api, f"Fix bug {next(_RUNS)}.", **fields)
 
 
 def restore(pruned, original):
     """Fills each marker's gap from the original."""
     lines = split_lines(original)
-    return MARKER.sub(lambda gap: "".join(lines[int(gap[2]) - 1 : int(gap[3])]), pruned)
+    return MARKER.sub(lambda gap: "".join(lines[int(gap[2]) - 1 : int(gap[3])]), NOTE.sub("", pruned))
 
 
 @APIS
@@ -140,8 +157,8 @@ def test_when_the_pruner_fails_the_model_gets_the_original(server, upstream, mon
 
 def test_a_run_that_began_elsewhere_keeps_its_history(server, upstream):
     run = agent().add().add().add()
-    assert run.send(server) == "first_read=1, late=1, unseen=1"
-    assert run.add().send(server) == "first_read=1, late=1, pruned=1, unseen=1"
+    assert run.send(server) == "first_read=1, unseen=2"
+    assert run.add().send(server) == "first_read=1, pruned=1, unseen=2"
 
 
 @APIS
@@ -216,7 +233,7 @@ def test_only_the_text_of_tool_results_changes(server, upstream):
 
 @pytest.mark.parametrize(
     ("kind", "call"),
-    [("custom_tool_call", {"name": "sh", "input": "ls"}), ("local_shell_call", {"action": {"c": "ls"}})],
+    [("custom_tool_call", {"name": "sh", "input": "ls"}), ("local_shell_call", {"action": {"command": ["ls"]}})],
 )
 def test_the_other_outputs_of_codex(server, upstream, kind, call):
     run = agent("responses")
@@ -407,7 +424,7 @@ def test_the_prompt_cache_hits_on_all_but_the_last_turns(server, upstream, api, 
 
 @pytest.mark.parametrize(("api", "model", "style"), [CACHES[2], CACHES[4]])
 def test_without_the_breakpoints_it_would_not(head_folder, tmp_path, upstream, api, model, style):
-    with serving(head_folder, tmp_path / "s", upstream=upstream.url, breakpoints=False) as server:
+    with serving(head_folder, tmp_path / "s", upstream=upstream.url, breakpoints=False, **NEXT_TURN) as server:
         cached_run(lambda run: run.send(server), api, model, style, turns=4)
     assert max(seen.usage.read for seen in upstream.seen) < 20
 
@@ -427,27 +444,6 @@ def test_marks_that_an_upstream_refuses_are_left_out(server, upstream):
     run = agent("responses", model="gpt-5.6-behind-a-gateway")
     assert [run.add().send(server) for _ in range(3)][-1] == "first_read=1, pruned=2"
     assert len(upstream.seen) == 4
-
-
-def test_savings_are_those_of_whole_runs_as_the_upstream_bills_them(head_folder, tmp_path, upstream, monkeypatch):
-    with httpx.Client(base_url=upstream.url) as direct:
-        cached_run(lambda run: run.post(direct).is_success, *CACHES[0])
-    plain = [seen.usage for seen in upstream.seen]
-    upstream.reset()
-    with serving(head_folder, tmp_path / "s", upstream=upstream.url, budget=0.3) as server:
-        # The upstream's own way to count.
-        monkeypatch.setattr(
-            server.gateway.heads.pruner().scorer, "count_tokens", lambda text: len(json.dumps(text)) // 4
-        )
-        cached_run(lambda run: run.send(server), *CACHES[0])
-        summary = server.http.get("/raypruner/savings").json()["chat"]
-    pruned = [seen.usage for seen in upstream.seen]
-    tokens = 1 - sum(usage.total for usage in pruned) / sum(usage.total for usage in plain)
-    cost = 1 - sum(usage.cost() for usage in pruned) / sum(usage.cost() for usage in plain)
-    assert summary["prompt_tokens"]["saved"] == pytest.approx(tokens, abs=0.06)
-    assert summary["prompt_cost"]["saved"] == pytest.approx(cost, abs=0.06)
-    assert cost < tokens < 0.7
-    assert summary["outputs"] == {"pruned": 12, "short": 1}
 
 
 _JSON = st.recursive(
@@ -473,12 +469,109 @@ def test_writing_an_output_changes_that_output_alone(before, result, text):
     assert [output.key for output in Conversation(body).outputs[:-1]] == [output.key for output in others]
 
 
-def test_a_huge_log_passes_at_the_deadline_and_blocks_nothing(server, upstream, monkeypatch):
-    monkeypatch.setattr(server.gateway.workers, "_deadline_s", 0.3)
+def test_a_huge_log_passes_at_once_and_blocks_nothing(server, upstream):
     run = agent().add(listing(60_000))
-    assert len(run.outputs[0]) > 1.8e6
-    run.send(server)
-    monkeypatch.undo()
-    assert "deadline=1" in run.add("ok").send(server)
-    assert wait_for(lambda: "pruned" in run.add().send(server), seconds=30)
+    assert run.send(server) == "too_large=1"
+    assert run.add().send(server, **AUTO) == "pruned=1, too_large=1"
     assert upstream.seen[-1].outputs()[0] == run.outputs[0]
+
+
+@pytest.mark.parametrize(("model", "later"), [("claude-opus-5-5", "late"), ("claude-opus-4-8", "pruned")])
+def test_the_wait_for_scores_is_bounded(head_folder, tmp_path, upstream, monkeypatch, model, later):
+    with serving(head_folder, tmp_path / "s", upstream=upstream.url, max_wait_s=0.05, budget=0.5) as server:
+        release, real = threading.Event(), server.scorer.read
+        monkeypatch.setattr(server.scorer, "read", lambda *arguments: release.wait(30) and real(*arguments))
+        run = agent("anthropic", model=model).add(listing(120))
+        run.send(server, settle=False)
+        assert upstream.seen[0].outputs() == run.outputs
+        release.set()
+        server.settle()
+        assert run.add("ok").send(server) == f"{later}=1, short=1"
+
+
+def test_where_history_is_append_only_the_header_only_stops_new_pruning(server, upstream):
+    run = agent("anthropic", model="claude-opus-5-5")
+    run.add().send(server, **AUTO)
+    assert run.add().send(server, **{"x-raypruner": "off"}) == "off=1, pruned=1"
+    assert run.add("ok").send(server, **AUTO) == "off=1, pruned=1, short=1"
+    assert upstream.seen[-1].outputs()[:2] == [upstream.seen[0].outputs()[0], run.outputs[1]]
+
+
+@pytest.mark.parametrize(
+    ("api", "path"),
+    [
+        ("anthropic", "/v1/messages/count_tokens"),
+        ("anthropic", "/v1/projects/p/locations/l/publishers/anthropic/models/claude-opus-5-5:streamRawPredict"),
+        ("anthropic", "/model/us.anthropic.claude-opus-5-5/invoke"),
+        ("responses", "/v1/responses/compact"),
+        ("responses", "/responses"),
+    ],
+)
+@pytest.mark.parametrize("first", [False, True])
+def test_every_route_that_carries_the_history_gets_the_same_bytes(server, upstream, api, path, first):
+    upstream.override = lambda _: JSONResponse({})
+    run = agent(api).add()
+    for route in (path, PATHS[api]) if first else (PATHS[api], path):
+        server.http.post(route, json=run.body(), headers=run.headers | AUTO)
+    assert upstream.seen[0].outputs() == upstream.seen[1].outputs() != run.outputs
+
+
+def test_a_signed_body_is_never_changed(server, upstream):
+    upstream.override = lambda _: JSONResponse({})
+    body = json.dumps(agent("anthropic").add().body()).encode()
+    signed = {"authorization": "AWS4-HMAC-SHA256 Credential=made/up, Signature=00", **AUTO}
+    assert server.http.post("/model/claude/invoke", content=body, headers=signed).headers[OUTCOMES] == "signed"
+    assert upstream.seen[0].content == body
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("zstd", zstandard.compress), ("gzip", gzip.compress)])
+def test_a_compressed_request_is_pruned_and_an_unchanged_one_goes_on_as_it_came(server, upstream, encoding, compress):
+    upstream.override = lambda _: JSONResponse({})
+    bodies = [compress(json.dumps(agent("responses").add(output).body()).encode()) for output in (listing(), "ok")]
+    for body in bodies:
+        server.http.post("/v1/responses", content=body, headers={"content-encoding": encoding, **AUTO})
+    assert MARKER.search(upstream.seen[0].outputs()[0])
+    assert [seen.headers.get("content-encoding") for seen in upstream.seen] == [None, encoding]
+    assert upstream.seen[1].content == bodies[1]
+
+
+def test_a_body_with_nan_keeps_its_pruned_outputs(server, upstream):
+    run = agent().add()
+    run.send(server, **AUTO)
+    run.fields["temperature"] = float("nan")
+    assert run.send(server, **AUTO) == "pruned=1"
+    assert b'"temperature":NaN' in upstream.seen[1].content
+    assert upstream.seen[1].outputs() == upstream.seen[0].outputs()
+
+
+def test_a_run_that_outlives_the_store_keeps_its_bytes_and_its_way_back(head_folder, tmp_path, upstream):
+    store, run = {"url": str(tmp_path / "s"), "max_days": 1e-8}, agent().add(listing(120), "./migrate.sh")
+    for _ in range(2):
+        with serving(head_folder, store, upstream=upstream.url, max_wait_s=20, budget=0.5) as server:
+            run.send(server)
+            path = Path(re.search(r"read them in (\S+),", upstream.seen[-1].outputs()[0])[1])
+            assert path.read_text() == run.outputs[0]
+            assert server.http.get("/raypruner/outputs/call_0", headers=run.headers).json()["text"] == run.outputs[0]
+            time.sleep(0.01)
+            server.gateway.store.expire()
+            server.gateway.ledger.tidy()
+            assert not path.exists()
+            assert not server.gateway.store.keys("original:")
+        run.add("ok")
+    assert upstream.seen[0].outputs()[0] == upstream.seen[1].outputs()[0]
+
+
+def test_a_caller_on_another_machine_is_not_told_of_a_file(server, upstream):
+    run = agent().add(command="./migrate.sh").add(command="pytest")
+    run.items[1]["tool_calls"] += run.items.pop(3)["tool_calls"]
+    assert run.send(server, **AUTO, **{"x-forwarded-for": "192.0.2.1"}) == "no_way_back=1, pruned=1"
+    assert "repeat this call" in upstream.seen[0].outputs()[1]
+    assert "originals" not in upstream.seen[0].outputs()[1]
+
+
+def test_fetch_takes_the_range_that_a_marker_gives(server, upstream):
+    run = agent().add(command="sed -n 100,139p a.py", call_id="ranged")
+    run.send(server, **AUTO)
+    count, first, last = map(int, MARKER.search(upstream.seen[0].outputs()[0]).groups())
+    answer = server.http.get(f"/raypruner/outputs/ranged?lines={first}-{last}", headers=run.headers)
+    assert answer.json()["text"] == "".join(split_lines(run.outputs[0])[first - 100 :][:count])

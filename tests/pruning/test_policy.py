@@ -88,7 +88,8 @@ def test_an_output_is_pruned_on_arrival_and_says_once_how_to_get_the_rest():
             "(filtered 58 lines: 3-60)\n",
             *lines[60:62],
             "(filtered 58 lines: 63-120)\n",
-            "[Lines were left out above. Before you edit, rewrite or rely on them, read their range of the file again.]\n",
+            "[Lines were left out above. Before you edit, rewrite or rely on them, ",
+            "read their range of the file again.]\n",
         ]
     )
 
