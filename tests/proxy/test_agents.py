@@ -31,7 +31,13 @@ def shared(head_folder, tmp_path_factory):
     with (
         ScriptedUpstream() as upstream,
         serving(
-            head_folder, store, upstream=upstream.url, backends=["truncation"], timing="next_turn", max_wait_s=20
+            head_folder,
+            store,
+            upstream=upstream.url,
+            backends=["truncation"],
+            timing="next_turn",
+            max_wait_s=20,
+            budget=0.6,
         ) as one,
     ):
         yield one, upstream
@@ -206,12 +212,11 @@ def test_mini_swe_agent_with_the_adapter(server, upstream, mini, model, path, mo
 def test_the_adapters_choices(server, upstream, mini, monkeypatch):
     steps, baseline = [], server.worker._baselines["truncation"].scorer
     monkeypatch.setattr(baseline, "read", lambda *a, real=baseline.read: steps.extend(a[0]) or real(*a))
-    everything = "cat file*.py"
     upstream.script = [
-        f"{everything}  # context_focus_question: Where is beta?",
-        Turn(arguments={"command": everything, "context_focus_question": "And gamma?"}),
-        Turn(arguments={"command": everything, "context_focus_question": "And gamma?"}),
-        f"{everything}  # unpruned",
+        "cat file0.py  # context_focus_question: Where is beta?",
+        Turn(arguments={"command": "cat file1.py", "context_focus_question": "And gamma?"}),
+        Turn(arguments={"command": "cat file1.py", "context_focus_question": "And gamma?"}),
+        "cat file2.py  # unpruned",
         "true",
     ]
     settings = {"pruner_url": server.url, "pruner_timing": "arrival", "pruner_backend": "truncation"}

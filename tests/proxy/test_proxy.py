@@ -424,7 +424,9 @@ def test_the_prompt_cache_hits_on_all_but_the_last_turns(server, upstream, api, 
 
 @pytest.mark.parametrize(("api", "model", "style"), [CACHES[2], CACHES[4]])
 def test_without_the_breakpoints_it_would_not(head_folder, tmp_path, upstream, api, model, style):
-    with serving(head_folder, tmp_path / "s", upstream=upstream.url, breakpoints=False, **NEXT_TURN) as server:
+    with serving(
+        head_folder, tmp_path / "s", upstream=upstream.url, breakpoints=False, budget=0.7, **NEXT_TURN
+    ) as server:
         cached_run(lambda run: run.send(server), api, model, style, turns=4)
     assert max(seen.usage.read for seen in upstream.seen) < 20
 
@@ -564,7 +566,7 @@ def test_a_run_that_outlives_the_store_keeps_its_bytes_and_its_way_back(head_fol
 def test_a_caller_on_another_machine_is_not_told_of_a_file(server, upstream):
     run = agent().add(command="./migrate.sh").add(command="pytest")
     run.items[1]["tool_calls"] += run.items.pop(3)["tool_calls"]
-    assert run.send(server, **AUTO, **{"x-forwarded-for": "192.0.2.1"}) == "no_way_back=1, pruned=1"
+    assert run.send(server, **AUTO, **{"forwarded": "for=unknown"}) == "no_way_back=1, pruned=1"
     assert "repeat this call" in upstream.seen[0].outputs()[1]
     assert "originals" not in upstream.seen[0].outputs()[1]
 

@@ -12,7 +12,7 @@ from minisweagent.environments.local import LocalEnvironment
 from minisweagent.models.utils.cache_control import set_cache_control
 
 from raypruner.apis.conversation import Conversation
-from raypruner.client.http import Client
+from raypruner.client.http import Client, check_fields
 from raypruner.logs.step import Message, Step
 from raypruner.pruning.memory import Memory
 from raypruner.pruning.originals import Originals
@@ -76,6 +76,7 @@ class PruningAgent(DefaultAgent):
 
     def __init__(self, *args: Any, config_class: type = PruningConfig, client: Any = None, **kwargs: Any) -> None:
         super().__init__(*args, config_class=config_class, **kwargs)
+        check_fields(self.config.pruner_fields)
         self._client = client or Client(self.config.pruner_url, timeout=self.config.pruner_timeout_s)
         # In a container, the agent's commands cannot read this machine's files.
         files = Originals(user_folder() / "serving" / "originals") if isinstance(self.env, LocalEnvironment) else None
