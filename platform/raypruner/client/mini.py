@@ -130,7 +130,9 @@ class PruningAgent(DefaultAgent):
             self.logger.warning("raypruner left an output whole: %s", answer.error)
         details = answer.details
         kept, scores = details.get("kept_lines", []), details.get("line_scores", [])
-        return Pruned(answer.text, kept, scores, answer.skipped, chances=details.get("line_chances"))
+        return Pruned(
+            answer.text, kept, scores, answer.skipped, 0.0, details.get("line_chances"), details.get("quote_chances")
+        )
 
 
 class InteractivePruningConfig(PruningConfig, InteractiveAgentConfig):
