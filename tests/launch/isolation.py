@@ -3,12 +3,16 @@
 import contextlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+
+from raypruner.launch.proxy_folder import ProxyFolder
 
 AGENTS_VARIABLE = "RAYPRUNER_TEST_AGENTS"
 PLATFORM = Path(__file__).parents[2] / "platform"
@@ -30,6 +34,14 @@ def find_agent(program):
     return shutil.which(program, path=os.pathsep.join(folders)) or pytest.skip(f"{program} is not installed")
 
 
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
 @contextlib.contextmanager
 def private_network():
     """Gives a socket that listens in a network with only loopback, and the words that run a command there."""
@@ -47,7 +59,9 @@ def private_network():
 
 
 class Desk:
-    """One user's home and project."""
+    """One user's home and project. Leaving it ends the proxies that were started there."""
+
+    raypruner_run = (sys.executable, "-m", "raypruner", "run")
 
     def __init__(self, folder, enter=()):
         self.home, self.project, self.programs = folder / "home", folder / "project", folder / "bin"
@@ -61,13 +75,34 @@ class Desk:
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             "PYTHONPATH": str(PLATFORM),
-            "OMP_NUM_THREADS": "1",
+            "RAYPRUNER_HOME": str(self.home / "raypruner"),
+            "AWS_EC2_METADATA_DISABLED": "true",
         }
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.stop_proxies()
+
+    def proxies(self):
+        """The addresses of those that are running."""
+        folders = map(ProxyFolder, self.home.glob("raypruner/proxies/*"))
+        return [address for folder in folders if (address := folder.live_address())]
+
+    def stop_proxies(self):
+        for address in self.proxies():
+            os.kill(address.pid, signal.SIGTERM)
+        wait_until(lambda: not self.proxies())
+
+    def point_makers_at(self, url):
+        for maker, path in {"ANTHROPIC": "anthropic", "OPENAI": "openai/v1", "CHATGPT": "chatgpt"}.items():
+            self.environment[f"RAYPRUNER_{maker}_URL"] = f"{url}/{path}"
+
     def install(self, program):
-        (self.programs / program).symlink_to(find_agent(program))
-        if (node := shutil.which("node")) and not (self.programs / "node").exists():
-            (self.programs / "node").symlink_to(node)
+        for name, path in {program: find_agent(program), "node": shutil.which("node")}.items():
+            if path and not (self.programs / name).exists():
+                (self.programs / name).symlink_to(path)
 
     def write(self, name, text):
         """A file in the home."""

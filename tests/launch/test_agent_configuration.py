@@ -102,6 +102,7 @@ def test_claudes_settings_win_over_the_environment_and_ours_over_them(home):
     ours = {"model": "sonnet", "env": {"A": "1", "ANTHROPIC_BASE_URL": f"via:{MINE}"}}
     assert json.loads((home / "settings.json").read_text()) == ours
     assert connect("claude", "--setting-sources=project", ANTHROPIC_BASE_URL=OTHER)[0] == {OTHER}
+    assert connect("claude", "--restricted")[0] == {"anthropic"}
     assert connect("claude", CLAUDE_CONFIG_DIR=str(home / "elsewhere"))[0] == {"anthropic"}
 
 

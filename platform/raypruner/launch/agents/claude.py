@@ -105,12 +105,11 @@ def _configured_variables(command: Command) -> dict[str, str]:
         "project": [here / ".claude" / "settings.json"] if here != Path.home() else [],
         "local": [folder / ".claude" / "settings.local.json" for folder in (here, repository)],
     }
-    sources = [*command.values("--setting-sources")[-1:], "user,project,local"][0].replace(" ", "").split(",")
     trusted = command.has_flag("-p", "--print") or any(
         table(state, "projects", folder.as_posix()).get("hasTrustDialogAccepted") for folder in (here, *here.parents)
     )
     variables = _variables_of(state)
-    for source in (source for source in files if source in sources):
+    for source in (source for source in files if _loads(command, source)):
         for path in files[source]:
             found = _variables_of(read_config(path, json.loads))
             # Claude Code applies these only once the user has trusted the folder. The proxy must not do it sooner.
@@ -118,6 +117,11 @@ def _configured_variables(command: Command) -> dict[str, str]:
                 raise CannotProxy(f"{path} changes where requests go, and Claude Code does not trust this folder yet")
             variables |= found
     return variables
+
+
+def _loads(command: Command, source: str) -> bool:
+    chosen = command.values("--setting-sources")
+    return not command.has_flag("--restricted") and (not chosen or source in chosen[-1])
 
 
 def _decides_route(name: str) -> bool:
