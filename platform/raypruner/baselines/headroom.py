@@ -17,6 +17,7 @@ class Headroom:
     def __init__(self) -> None:
         # Headroom reads these on import. Offline, it reports no usage and downloads no model.
         os.environ.update(HEADROOM_BEACON="off", HEADROOM_OFFLINE="1", LITELLM_LOCAL_MODEL_COST_MAP="True")
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it imports onnxruntime, which reports usage too
         os.environ.setdefault("HEADROOM_CCR_BACKEND", "memory")  # or it would keep the logs' outputs on disk
         try:
             from headroom import compress
