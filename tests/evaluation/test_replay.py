@@ -146,7 +146,7 @@ def test_the_modelled_bill_is_near_the_logged_one_on_real_runs():
 
 @pytest.fixture
 def printed(capsys, monkeypatch):
-    monkeypatch.setattr(replay_report, "find_spec", lambda name: None)  # MLflow takes seconds to start
+    monkeypatch.setattr(replay_report, "publish", lambda *_: None)  # MLflow takes seconds to start
 
     def run(*arguments):
         assert call("replay", *arguments, "--json") == 0

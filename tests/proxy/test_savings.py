@@ -41,7 +41,12 @@ def upstream():
 
 @pytest.fixture(scope="module")
 def server(head_folder, store, upstream):
-    settings = {"upstreams": {"scripted": upstream.url}, "upstream": upstream.url, "budget": 0.3, "max_wait_s": 60}
+    settings = {
+        "upstreams": dict.fromkeys(("anthropic", "openai", "chatgpt"), upstream.url),
+        "upstream": "auto",
+        "budget": 0.3,
+        "max_wait_s": 60,
+    }
     with serving(head_folder, store.url, **settings) as running:
         yield running
 
@@ -52,7 +57,7 @@ def fresh_upstream(upstream):
 
 
 def launched(server, tag):
-    return httpx.Client(base_url=f"{server.url}/raypruner/run/{tag}/scripted", timeout=60)
+    return httpx.Client(base_url=f"{server.url}/raypruner/run/{tag}/openai", timeout=60)
 
 
 def agent_of(api, task, **fields):
@@ -89,7 +94,7 @@ def bill(upstream, model):
     ],
 )
 def test_savings_are_the_difference_between_two_real_bills(server, upstream, api, timing, stream):
-    tag, outputs = f"{api}-{timing}", [listing(100, seed=seed) for seed in range(8)]
+    tag, outputs = f"{api}-{timing}", [listing(100, seed=seed).replace("\n", f" in file {seed}\n") for seed in range(8)]
     with httpx.Client(base_url=upstream.url) as direct:
         play(agent_of(api, tag, stream=stream), direct, outputs)
     tokens_before, cost_before = bill(upstream, MODELS[api])
@@ -150,7 +155,7 @@ def test_without_reported_usage_the_figures_are_marked_as_estimates(server, upst
 def test_the_queue_is_bounded_while_the_store_hangs(tmp_path, monkeypatch):
     store, free = open_store(StoreSettings(url=str(tmp_path / "db"))), threading.Event()
     monkeypatch.setattr(savings, "write_record", lambda *_: free.wait())
-    counter = savings.SavingsCounter(PriceSettings(), totals := Totals(store), store)
+    counter = savings.Savings(PriceSettings(), totals := Totals(store), store)
     for _ in range(100):
         counter.count(None, "off")
     free.set()

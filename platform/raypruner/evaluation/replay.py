@@ -20,7 +20,8 @@ from raypruner.evaluation.uses import FirstUses
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message, Step
 from raypruner.pruning.cache import CacheKind, CacheSettings, PromptCache, shared_messages, usual_misses
-from raypruner.pruning.policy import Memory, Policy, PolicySettings
+from raypruner.pruning.memory import Memory
+from raypruner.pruning.policy import Policy, PolicySettings
 from raypruner.pruning.prices import Prices, PriceSettings, prices_for, tariff_of
 from raypruner.pruning.pruner import Pruned
 from raypruner.support.settings import Settings
@@ -169,8 +170,7 @@ class _Bill:
 def pruned(replay: Replay, policy: Policy, choose: Callable[[Step], Pruned]) -> Iterator[Prompt]:
     """Yield the prompts that the proxy would send."""
     memory, messages = Memory(), replay.run.messages
-    for turn in replay.turns:
-        conversation = Conversation.from_messages(messages[: turn.start], replay.model)
+    for conversation in Conversation.requests_in(messages, replay.model):
         rewrite = policy.apply(conversation, memory, choose)
         stable = min((output.index for output in rewrite.unstable), default=None)
         yield Prompt(_changes(messages, conversation.messages_now()), stable, rewrite.on_arrival)

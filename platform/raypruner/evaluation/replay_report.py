@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 
 from raypruner.baselines.headroom import Headroom
 from raypruner.evaluation.contenders import check_baselines, load_contenders
 from raypruner.evaluation.replay import Prompt, Replay, ReplaySettings, Totals, masked, pruned, rewritten, summarise
-from raypruner.evaluation.tables import markdown
+from raypruner.evaluation.tables import markdown, publish
 from raypruner.logs.reading import read_runs
+from raypruner.pruning.originals import Originals
 from raypruner.pruning.policy import Policy
 from raypruner.support.console import Ticker, say
 from raypruner.support.errors import UserError, summary
@@ -63,7 +63,8 @@ def replay_logs(
         ways["headroom"] = partial(rewritten, rewrite=headroom.rewrite)
     contenders = load_contenders(settings, heads, [name for name in baselines if name not in ("none", *ways)])
     for one in contenders:
-        ways[one.name] = partial(pruned, policy=Policy(settings, one.pruner.reason_to_skip), choose=one.choose)
+        policy = Policy(settings, one.pruner.reason_to_skip, settings.guards, Originals.pretended())
+        ways[one.name] = partial(pruned, policy=policy, choose=one.choose)
 
     totals: dict[str, dict[str, list[Totals]]] = defaultdict(lambda: defaultdict(list))
     ticker, unpriced = Ticker(), set()
@@ -102,10 +103,7 @@ def show(report: Report, settings: ReplaySettings, paths: Sequence[str], as_json
     for name, row in report.pruners.items():
         if row.get("failed"):
             say(f"warning: {name} failed on {row['failed']} of {row['read']} outputs, which stayed whole")
-    if find_spec("mlflow"):  # a plain install has none
-        from raypruner.evaluation.tables import publish
-
-        publish("replay", settings, paths, report.pruners, text)
+    publish("replay", settings, paths, report.pruners, text)
 
 
 def _section(title: str, rows: Rows) -> str:

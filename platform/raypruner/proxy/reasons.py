@@ -37,6 +37,8 @@ PROBLEMS = {
     "off": "had pruning switched off by the header x-raypruner",
     "not_json": "could not be read as a JSON object",
     "compressed": "came in a compression that raypruner cannot read",
+    "too_deep": "held JSON that is nested too deeply",
+    "too_large": "went on unread for being over max_body_mb",
     "signed": "came signed, so that any change would be refused; use a bearer token",
     "error": "went on whole after an error in raypruner",
     "unknown_route": "went to a route that is not a chat API that raypruner reads",

@@ -26,7 +26,6 @@ from raypruner.proxy.savings_log import (
     day_totals,
     write_record,
 )
-from raypruner.proxy.savings_log import summarise as summarise
 from raypruner.proxy.store import Store, StoreError
 from raypruner.proxy.totals import Totals
 from raypruner.pruning.cache import PromptTokens, split_prompt
@@ -233,13 +232,3 @@ def _printable(text: str) -> str:
 
 def _storable(text: str) -> str:
     return text.encode(errors="replace").decode()  # JSON cannot hold a lone surrogate
-
-
-class SavingsCounter:
-    """This goes once proxy/chat.py uses Savings."""
-
-    def __init__(self, *_: object) -> None: ...
-
-    def count(self, *_: object) -> None: ...
-
-    def flush(self) -> None: ...

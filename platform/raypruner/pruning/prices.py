@@ -3,14 +3,11 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from raypruner.logs.usage import Usage
 from raypruner.pruning.cache import CacheKind
-from raypruner.pruning.cache import CacheSettings as CacheSettings
-from raypruner.pruning.cache import cached_share as cached_share
 from raypruner.support.settings import Settings
 
 
@@ -21,13 +18,6 @@ class Prices(Settings):
     cached_read: float = Field(default=0.3, ge=0)
     cache_write: float = Field(default=3.75, ge=0)
     output: float = Field(default=15, ge=0)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_multiples(cls, values: Any) -> Any:
-        names = {"read": "cached_read", "write": "cache_write"}
-        scale = float(values.get("input", 3))
-        return {names.get(key, key): float(value) * scale if key in names else value for key, value in values.items()}
 
     def of(self, uncached: float, read: float, written: float, output: float = 0) -> float:
         prompt = uncached * self.input + read * self.cached_read + written * self.cache_write
