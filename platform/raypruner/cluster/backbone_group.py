@@ -34,7 +34,7 @@ def start_backbone(
     return BackboneGroup(backbone, sharding, placement, cache_mb)
 
 
-@ray.remote(concurrency_groups={"control": 1})
+@ray.remote(concurrency_groups={"control": 1})  # type: ignore[call-overload]
 class BackboneRank:
     def __init__(self, placement: Placement) -> None:
         self._placement, self._rendezvous, self._stopped_call = placement, Rendezvous(), 0

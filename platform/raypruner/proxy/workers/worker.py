@@ -98,7 +98,7 @@ class Worker:
     async def prune(self, name: str, step: Step, target: Target, seconds: float) -> Result:
         """`name` is a head's id or a baseline."""
         served = self._heads.get(name)
-        if not (pruner := served.pruner if served else self._baselines.get(name)):  # type: ignore[call-overload]
+        if not (pruner := served.pruner if served else self._baselines.get(name)):
             return Result(reason=UNKNOWN_HEAD)
         decide = partial(pruner.decide, step, target=target)
         return await self._result(self._run(Job(pruner.scorer, step, time.monotonic() + seconds, True, decide)))
