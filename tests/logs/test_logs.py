@@ -9,7 +9,7 @@ from functools import reduce
 from operator import getitem
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import pyarrow
 import pyarrow.parquet
 import pytest
