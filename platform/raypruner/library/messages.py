@@ -77,7 +77,7 @@ def _loaded(settings: LibrarySettings) -> _Loaded:
 def _plain(value: Any) -> Any:
     """Copy a value. The SDKs give their messages and blocks as pydantic models, which become dictionaries."""
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", exclude_none=True)
+        return value.model_dump(mode="json", exclude_none=True, warnings=False)
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
