@@ -63,7 +63,7 @@ def serving(head, store, launch=None, **values):
     """A gateway with a worker of its own. Give another's `launch` for a second replica of that server."""
     store = store if isinstance(store, dict) else {"url": str(store)}
     values["guards"] = {"min_chars": 500, **values.get("guards", {})}  # so that short, quick outputs are pruned
-    settings = parse_settings(ServeSettings, {"head": str(head), "store": store, **values})
+    settings = parse_settings(ServeSettings, {"head": str(head), "store": store, "max_wait_s": 30, **values})
     launch = launch or Launch(settings, NamedHead.load(settings))
     worker = Worker(launch.head, settings)
     gateway = Gateway(launch, lambda run: worker)

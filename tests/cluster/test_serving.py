@@ -66,7 +66,7 @@ def server(request, head_folder, tmp_path_factory):
         f"store.url={tmp_path_factory.mktemp('store')}/db",
     ]
     with ScriptedUpstream() as upstream, httpx.Client(base_url=url, timeout=60) as http:
-        settings.append("guards.min_chars=500")
+        settings += ["guards.min_chars=500", "timing=next_turn", "max_wait_s=30"]
         options = ["--head", head_folder, "--port", port, "--upstream", upstream.url]
         with started("raypruner", "serve", *options, *settings) as process:
             assert statuses_until_healthy(process, http) <= {200, 503}

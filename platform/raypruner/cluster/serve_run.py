@@ -25,7 +25,7 @@ def hosted_on_ray(settings: ServeSettings, host: str, port: int) -> Iterator[Non
     os.environ.setdefault("RAY_worker_niceness", "0")
     # A cluster has one Serve port, so a second endpoint on this machine gets a cluster of its own.
     joins = bool(local.running()) and not _cluster_is_serving()
-    with ray_session(join_local=joins):
+    with ray_session(join_local=joins, log_to_driver=True):
         from ray import serve
 
         from raypruner.cluster.serve_app import application

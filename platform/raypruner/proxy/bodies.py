@@ -26,9 +26,6 @@ class Unreadable(HTTPException):
         self.reason = reason
 
 
-NotJson = Unreadable
-
-
 class _Verbatim(float):
     """This number keeps its text, because Python would write it otherwise, as with 1e400, 1.10 or -0."""
 

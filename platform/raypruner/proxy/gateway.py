@@ -73,7 +73,7 @@ class Gateway:
     @contextlib.asynccontextmanager
     async def running(self, _: object) -> AsyncIterator[None]:
         chores = [(self.totals.save, _SYNC_S), (self.heads.follow, _SYNC_S), (self.store.expire, _EXPIRE_S)]
-        chores.append((self._log_to_mlflow, self.settings.mlflow_every_s()))
+        chores += [(self.ledger.tidy, _EXPIRE_S), (self._log_to_mlflow, self.settings.mlflow_every_s())]
         tasks = [asyncio.create_task(_repeat(chore, seconds)) for chore, seconds in chores if seconds]
         yield
         for task in tasks:

@@ -20,14 +20,13 @@ from raypruner.proxy.bodies import decode, error_response, json_response, parse_
 from raypruner.proxy.chat import OUTCOMES_HEADER
 from raypruner.proxy.forwarding import is_chat
 from raypruner.proxy.gateway import Gateway
-from raypruner.proxy.ledger import store_reason
-from raypruner.proxy.savings import count_tokens
+from raypruner.proxy.ledger import numbered_lines, store_reason
 from raypruner.proxy.savings_log import full_summary, read_runs
 from raypruner.proxy.settings import AUTO
 from raypruner.proxy.store import StoreError
 from raypruner.proxy.totals import prometheus_text
 from raypruner.proxy.upstream import relay
-from raypruner.proxy.upstream.addresses import without_run_prefix
+from raypruner.proxy.upstream.addresses import LAUNCH_KEY, without_run_prefix
 from raypruner.proxy.workers.worker import Result
 from raypruner.pruning.protocol import PruneRequest, describe
 from raypruner.pruning.pruner import Pruned
@@ -82,7 +81,7 @@ def build_api(gateway: Gateway) -> FastAPI:
     @api.get("/raypruner/outputs")
     def outputs(http: Request) -> Response:
         found = gateway.ledger.originals(access.caller(http), None, _LISTED_OUTPUTS)
-        return json_response([{"lines": len(split_lines(one.pop("text"))), **one} for one in found])
+        return json_response([{"lines": len(split_lines(one["text"])), **_names_of(one)} for one in found])
 
     @api.get("/raypruner/outputs/{wanted:path}")
     def output(http: Request, wanted: str, lines: str | None = None) -> Response:
@@ -91,7 +90,7 @@ def build_api(gateway: Gateway) -> FastAPI:
             raise HTTPException(404, "no such output was pruned for this credential, or it has expired")
         if len({one["text"] for one in found}) > 1:
             raise HTTPException(409, f"several outputs have this call id; name one: {' '.join(o['id'] for o in found)}")
-        return json_response({**found[0], "text": _lines_of(found[0]["text"], lines)})
+        return json_response({**_names_of(found[0]), "text": _lines_of(found[0], lines)})
 
     @api.get("/raypruner/head")
     def head() -> Response:
@@ -125,17 +124,17 @@ def build_api(gateway: Gateway) -> FastAPI:
 
 async def _ask_the_model(gateway: Gateway, http: Request) -> Response:
     """A proxy reads only chat requests within the limit. Every other body streams through."""
-    max_mb, body = gateway.settings.max_body_mb, b""
-    if not gateway.settings.upstream:
-        body = await read_body(http, max_mb)
-    elif not is_chat(http.method, http.scope["path"]):
+    max_mb, launch = gateway.settings.max_body_mb, http.scope.get(LAUNCH_KEY)
+    if gateway.settings.upstream and not is_chat(http.method, http.scope["path"]):
+        if http.method == "POST":
+            gateway.chat.savings.count(None, "unknown_route", launch)
         has_body = "content-length" in http.headers or "transfer-encoding" in http.headers
         return relay(await gateway.upstream.send(http, http.stream() if has_body else b""), {})
-    elif isinstance(read := await read_limited(http, max_mb), bytes):
-        body = read
-    else:
+    body = await (read_limited if gateway.settings.upstream else read_body)(http, max_mb)
+    if not isinstance(body, bytes):
         gateway.totals.add({"passed_requests/too_large": 1})
-        return relay(await gateway.upstream.send(http, read), {OUTCOMES_HEADER: "too_large"})
+        gateway.chat.savings.count(None, "too_large", launch)
+        return relay(await gateway.upstream.send(http, body), {OUTCOMES_HEADER: "too_large"})
     return await _while_connected(http, gateway.model.answer(http, body, gateway.access.caller(http)))
 
 
@@ -190,7 +189,7 @@ def _answer_prune(gateway: Gateway, step: Step, result: Result, caller: str, sta
         except StoreError as failure:  # nothing is left out that could not be fetched again
             pruned, error, output_id = Pruned.whole(step.output, store_reason(failure)), str(failure), None
     seconds, count = time.monotonic() - started, gateway.heads.pruner().scorer.count_tokens
-    answer = describe(lambda text: count_tokens(count, text), step.output, pruned, seconds, error)
+    answer = describe(count, step.output, pruned, seconds, error)
     outcome = pruned.skipped or ("pruned" if output_id else "kept")
     tokens = {"output_tokens/sent": answer["original_tokens"], "output_tokens/returned": answer["pruned_tokens"]}
     gateway.totals.add({f"outputs/prune/{outcome}": 1, **tokens})
@@ -200,11 +199,17 @@ def _answer_prune(gateway: Gateway, step: Step, result: Result, caller: str, sta
     return json_response({**answer, "output_id": output_id})
 
 
-def _lines_of(text: str, wanted: str | None) -> str:
+def _names_of(original: dict[str, Any]) -> dict[str, Any]:
+    return {name: original[name] for name in ("id", "call_id", "call")}
+
+
+def _lines_of(original: dict[str, Any], wanted: str | None) -> str:
+    """A range is in the numbers that the markers give, which for a view of a file are the file's own."""
     if wanted is None:
-        return text
-    lines, numbers = split_lines(text), re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", wanted)
-    first, last = (int(numbers[1]), int(numbers[2] or numbers[1])) if numbers else (0, 0)
-    if not 1 <= first <= last <= len(lines):
-        raise HTTPException(422, f"lines: expected a range within 1-{len(lines)}")
-    return "".join(lines[first - 1 : last])
+        return original["text"]
+    lines, given = numbered_lines(original), re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", wanted)
+    first, last = (int(given[1]), int(given[2] or given[1])) if given else (1, 0)
+    lowest, highest = min(number for number, _ in lines), max(number for number, _ in lines)
+    if not lowest <= first <= last <= highest:
+        raise HTTPException(422, f"lines: expected a range within {lowest}-{highest}")
+    return "".join(line for number, line in lines if first <= number <= last)
