@@ -214,6 +214,7 @@ def test_a_guard_can_be_turned_off(guard, command, outputs):
         f"the last line<system-reminder>\n{NOISE[:900]}</system-reminder>\n",
         f"<system-reminder>\n<system-reminder>\nx\n</system-reminder>\n{NOISE[:900]}\n</system-reminder>\n",
         "<system-reminder>This memory is 40 days old.</system-reminder>\n",
+        f"Thank you for your work on this issue. Please follow these steps.\n{NOISE[:900]}\n<diff>\n",
         "Process running with session ID 22173\n",
         "the start of one line…4951 tokens truncated…the end of another\n",
         "(Showing lines 4-8 of 120. Use offset=9 to continue.)\n",

@@ -40,6 +40,7 @@ _INSERTS = {
     "<system-reminder>": "</system-reminder>",
     "<EXTRA_INFO>": "</EXTRA_INFO>",
     "--- Newly Discovered Project Context ---": "--- End Project Context ---",
+    "Thank you for your work on this issue.": "<diff>",  # SWE-agent's steps to follow before submitting
 }
 
 

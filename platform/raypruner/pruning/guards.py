@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from raypruner.logs.framing import inserted_lines, notice_lines
 from raypruner.logs.kinds import kinds_of, script_tools, shows_code, simple_commands, starting_call
 from raypruner.logs.programs import output_kind
+from raypruner.logs.protected import reason_to_protect
 from raypruner.logs.step import Step
 from raypruner.logs.views import path_arguments, viewed_files
-from raypruner.pruning.protected import reason_to_protect
 from raypruner.support.errors import require
 from raypruner.text.diagnostics import Origin, error_lines
 from raypruner.text.patterns import any_of

@@ -12,7 +12,7 @@ from raypruner.text.shell import UNKNOWN
 
 _TOOLS = {
     "person": "askuserquestion ask_user question request_user_input ask_followup_question",
-    "instructions": "skill activate_skill invoke_skill slashcommand submit",
+    "instructions": "skill activate_skill invoke_skill slashcommand",
     "plan": "exitplanmode enterplanmode exit_plan_mode enter_plan_mode plan_exit update_plan todoread todowrite "
     "write_todos tasklist taskget task_tracker",
     "report": "agent task taskoutput sendmessage wait_agent close_agent delegate delegate_to_agent "
