@@ -133,6 +133,11 @@ def test_masking_loses_the_uses_of_what_it_has_blanked():
     assert [replay.measure(masked(replay, keeps))["uses_kept"] for keeps in (2, 3)] == [0, 1]
 
 
+def test_a_run_that_was_never_billed_a_cached_token_is_modelled_without_a_cache():
+    totals = Replay(run_of(*[("cat", SOURCE)] * 5), BillSettings(prices=EXACT.prices)).unpruned
+    assert totals["cost"] == pytest.approx(totals["logged_cost"])
+
+
 def test_turns_copied_from_another_run_are_not_billed_twice():
     run = run_of(("cat", SOURCE), ("ls", "a"))
     assert Replay(replace(run, inherited=5), EXACT).unpruned["prompt_tokens"] == pytest.approx(10_013 + len(SOURCE))

@@ -118,6 +118,18 @@ def test_a_run_in_which_nothing_was_pruned_saves_exactly_nothing_and_says_why(se
     assert caplog.text.count(f"run {tag}: nothing has been pruned so far") == 1
 
 
+def test_fetching_an_original_back_counts_against_the_saving(server, upstream):
+    agent, output = agent_of("anthropic", "fetches"), listing(200)
+    with launched(server, "fetches") as http:
+        agent.add(output, "make test").post(http)
+        saved = recorded(server, "fetches").amounts.cost_saved
+        path = re.search(r"/\S+/originals/\w+\.txt", upstream.seen[-1].outputs()[0])[0]
+        agent.add(output, f"cat {path}").post(http)
+    run = recorded(server, "fetches")
+    assert run.amounts.cost_saved < 0 < saved
+    assert re.fullmatch(r"added .* tokens .* and about .*asked for hidden lines 1 time", run.line())
+
+
 def test_the_closing_line_names_what_went_wrong(server, store, upstream, caplog):
     with launched(server, "garbled") as http:
         upstream.override = lambda _: JSONResponse({})

@@ -2,6 +2,7 @@
 
 import pytest
 
+from raypruner.logs.usage import Usage
 from raypruner.pruning.cache import CacheSettings, PromptCache, shared_messages
 from raypruner.pruning.prices import Prices, PriceSettings, prices_for, tariff_of
 
@@ -23,7 +24,7 @@ def test_a_model_is_found_under_its_many_names(model, prices, cache):
     assert (tuple(prices_for(model).model_dump().values()), tariff_of(model).cache) == (prices, cache)
 
 
-@pytest.mark.parametrize("model", ["gpt-5.9", "claude-opus-5-9", "claude-sonnet-5-7-20270301"])
+@pytest.mark.parametrize("model", ["gpt-5.9", "gpt-5.5-pro", "claude-opus-5-9", "claude-sonnet-5-7-20270301"])
 def test_a_later_version_does_not_pass_for_a_listed_one(model):
     assert not tariff_of(model).listed
 
@@ -35,6 +36,10 @@ def test_the_users_prices_come_before_the_listed_ones():
     assert prices_for("claude-opus-5-5", PriceSettings(read=0.5, write=2)) == Prices(
         input=4, cached_read=2, cache_write=8, output=20
     )
+
+
+def test_a_write_that_is_kept_for_an_hour_costs_twice_the_input():
+    assert Prices().for_lifetimes(Usage(cache_write=100, cache_write_1h=50)).cache_write == (3.75 + 6) / 2
 
 
 def costs(*prompts, **cache):

@@ -34,7 +34,7 @@ class Headroom:
         if not new:
             return {}
         request, started = list(map(_as_openai, messages)), time.perf_counter()
-        options = {"model": model} if model else {}
+        options: dict[str, Any] = {"model": model} if model else {}
         sent = self._compress(request, savings_profile="coding", frozen_message_count=frozen, **options).messages
         self.seconds += time.perf_counter() - started
         self.outputs += len(new)

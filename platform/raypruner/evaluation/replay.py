@@ -31,6 +31,8 @@ from raypruner.tracking.prune_settings import PruneSettings
 
 # The agent writes this many tokens to ask for hidden lines.
 _REREAD_CALL_TOKENS = 100
+# After this many requests without a cached token, a run is taken to have had no cache.
+_TURNS_TO_TELL = 5
 Totals = dict[str, float]
 
 
@@ -71,6 +73,11 @@ class Replay:
         )
         self.turns, self._uses = self._sizes.turns, FirstUses(run)
         self._kind = self._settings.cache.kind or self.tariff.cache or self._kind_from_usage()
+        # Some providers and gateways have no cache at all.
+        usages = [] if self._settings.model or self._settings.cache.kind else [t.usage for t in self.turns if t.usage]
+        if is_uncached := len(usages) >= _TURNS_TO_TELL and not any(one.cache_read + one.cache_write for one in usages):
+            self._kind = "automatic"
+        self._is_uncached = is_uncached
 
     @cached_property
     def unpruned(self) -> Totals:
@@ -108,13 +115,15 @@ class Replay:
                 if all(p in prompt.changed and use.words not in words_in(prompt.changed[p]) for p in use.places)
             ]
             wanted = {use.places[-1] for use in lost if restored.isdisjoint(use.places)}
-            missed = usual_misses(self._kind, turn.after_pause) if self._settings.cache.misses and last_start else 0
+            missed = self._misses(turn) if last_start else 0
             requests = [(bill.charge(*self._parts(turn, prompt, fetched), missed), turn.output_tokens)]
             if wanted:
                 restored |= wanted
-                hidden = sum(max(-self._growth(place, prompt.changed[place]), 0) for place in wanted)
+                hidden = sum(max(-self._growth(place, prompt.changed[place]), 0.0) for place in wanted)
                 fetched[turn.start] = _REREAD_CALL_TOKENS + hidden
-                requests.append((bill.charge(*self._parts(turn, prompt, fetched), 0), _REREAD_CALL_TOKENS))
+                requests.append(
+                    (bill.charge(*self._parts(turn, prompt, fetched), self._is_uncached), _REREAD_CALL_TOKENS)
+                )
             last_start = turn.start
             if turn.start >= self.run.inherited:  # the run that they were copied from has paid for the others
                 cost = sum(self._prices(turn).of(*tokens, output) for tokens, output in requests)
@@ -136,6 +145,10 @@ class Replay:
             parts.insert(place, (fetched[place], "fetched"))
         mark = len(parts) if prompt.stable is None else prompt.stable + sum(place <= prompt.stable for place in fetched)
         return [(self._sizes.warm, None), *parts], mark + 1
+
+    def _misses(self, turn: Turn) -> float:
+        usual = usual_misses(self._kind, turn.after_pause) if self._settings.cache.misses else 0
+        return 1 if self._is_uncached else usual
 
     def _growth(self, place: int, text: str) -> float:
         return (len(text) - len(self.run.messages[place].content)) * self._sizes.density[place]

@@ -130,7 +130,8 @@ class Savings:
         run = self._unpruned_runs.setdefault(record.run, RunSavings(record.run, record.time))
         alone = RunSavings(record.run, record.time)
         alone.add(record)
-        warnings = {record.problem: alone.trouble()}
+        is_side_call = record.problem == "unknown_route" and (not run or run.amounts.requests)
+        warnings = {} if is_side_call else {record.problem: alone.trouble()}
         if run:
             run.add(record)
             if len(run.outputs) >= _OUTPUTS_TO_WARN or not run.why_nothing():

@@ -126,6 +126,8 @@ class RunSavings:
         verbs = ["saved" if amount >= 0 else "added" for amount in (amounts.tokens_saved, amounts.cost_saved)]
         result = f"{verbs[0]} {tokens} " + ("and" if verbs[0] == verbs[1] else f"but {verbs[1]}") + f" about {money}"
         pruned = f"pruned {self.pruned()} of {_counted(len(self.outputs), 'tool output')}"
+        if again := sum(output.outcome in ("reread", "fetched") for output in self.outputs.values()):
+            pruned += f", and the agent asked for hidden lines {_counted(again, 'time')}"
         return "; ".join(filter(None, [result, pruned, self.trouble()]))
 
     def figures(self) -> dict[str, Any]:

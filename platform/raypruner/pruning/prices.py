@@ -80,6 +80,8 @@ _LIST_PRICES: dict[str, tuple[float, float, float | None, float]] = {
     "gemini-3.5-flash": (1.5, 0.15, None, 9),
     "gemini-3.8-flash": (0.75, 0.075, None, 3.75),
 }
+# A name does not match where it goes on to another version or size of the model.
+_NAME_ENDS = r"(?![\da-z]|-\d(?!\d)|-(?:pro|mini|nano|lite|cyber))"
 _PROVIDERS = {"claude": "Anthropic", "gpt": "OpenAI", "gemini": "Google"}
 # These are medians over tool output in real runs. Claude's tokenizer changed with Opus 4.7.
 _CHARS_PER_TOKEN, _OLDER_CLAUDE_CHARS, _NEWER_CLAUDE_CHARS = 3.4, 2.8, 2.1
@@ -106,8 +108,9 @@ def tariff_of(model: str | None) -> Tariff:
     """The longest listed name within `model` wins, so dates and a gateway's prefixes do not matter, but versions do."""
     name = (model or "").lower().replace(".", "-")
     provider = next((provider for word, provider in _PROVIDERS.items() if word in name), None)
-    names = (one for one in _LIST_PRICES if re.search(one.replace(".", "-") + r"(?![\da-z]|-\d(?!\d))", name))
-    prices, cache = Prices(), None
+    names = (one for one in _LIST_PRICES if re.search(one.replace(".", "-") + _NAME_ENDS, name))
+    prices = Prices()
+    cache: CacheKind | None = None
     if listed := max(names, key=len, default=None):
         plain, read, write, output = _LIST_PRICES[listed]
         prices = Prices(input=plain, cached_read=read, cache_write=write or plain, output=output)

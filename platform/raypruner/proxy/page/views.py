@@ -50,7 +50,7 @@ def render_page(store: Store, query: Mapping[str, str]) -> str:
     if not (output := runs[0].outputs.get(query["output"])):
         raise NotFound("This run has no such output.")
     originals = Ledger(store).originals(output.caller, output.key, 1)
-    lines = list(_lines(originals[0]["text"], output.edits)) if originals else None
+    lines = list(_lines(originals[0], output.edits)) if originals else None
     return _render("output", {"run": runs[0], "output": output, "lines": lines})
 
 
@@ -72,15 +72,16 @@ def _overview(store: Store) -> dict[str, Any]:
     }
 
 
-def _lines(original: str, edits: Sequence[EditRecord]) -> Iterator[Line]:
+def _lines(stored: Mapping[str, Any], edits: Sequence[EditRecord]) -> Iterator[Line]:
     """Yield the original's lines, with each marker before the lines that it replaced."""
-    done, number = 0, 1
+    original, done, place = stored["text"], 0, 0
+    numbers = stored.get("numbers") or range(1, original.count("\n") + 2)  # as the markers count them
     for edit in [*edits, EditRecord(len(original), len(original), "", False)]:
         for kind, start, stop in (("kept", done, edit.start), ("dropped", edit.start, edit.stop)):
             if kind == "dropped" and edit.text.strip():
                 reason = "they repeat text that is still in the prompt" if edit.is_repeat else "scored as not needed"
                 yield Line("marker", edit.text.strip(), reason=reason if stop > start else "")
             for line in split_lines(original[start:stop]):
-                yield Line(kind, visible(line).rstrip("\r\n"), number)
-                number += line.endswith("\n")
+                yield Line(kind, visible(line).rstrip("\r\n"), numbers[min(place, len(numbers) - 1)])
+                place += line.endswith("\n")
         done = edit.stop
