@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 from raypruner.logs.usage import Usage
+from raypruner.support.digest import digest
 
 
 def arguments_in(call: Mapping[str, Any]) -> Any:
@@ -72,6 +74,10 @@ class Message:
     def texts(self) -> tuple[str, ...]:
         """Return the blocks of `content`, or else `content` alone."""
         return self.blocks if len(self.blocks) > 1 and "\n".join(self.blocks) == self.content else (self.content,)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.role, self.text(), *(call.id for call in self.calls))
 
     def text(self) -> str:
         """Return all that the author wrote, the calls' arguments included."""

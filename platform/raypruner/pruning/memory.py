@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from raypruner.apis.conversation import Conversation, Output
-from raypruner.logs.step import Message
 from raypruner.support.digest import digest
 
 FIRST_READ = "first_read"
@@ -61,19 +60,15 @@ class Names(NamedTuple):
 
 def names_in(conversation: Conversation) -> Iterator[Names]:
     """Yield the names of each output. They leave out the system prompt, which agents change during a run."""
-    history, hashed = hashlib.sha256(), 0
+    messages, history, hashed = conversation.messages, hashlib.sha256(), 0
     seen: Counter[str] = Counter()
     for output in conversation.outputs:
-        for message in conversation.messages[hashed : output.index]:
-            history.update(b"" if message.role == "system" else _digest_of(message).encode())
-        hashed, reply = output.index, _digest_of(output.step.reply) if output.step.reply else ""
-        exact, content = digest(history.hexdigest(), output.key), digest(output.step.call.id, output.step.output)
+        step, new = output.step, messages[hashed : output.index]
+        history.update("".join([*(one.digest for one in new if one.role != "system"), output.key]).encode())
+        exact, content = history.hexdigest()[:32], digest(step.call.id, step.output)
+        hashed, reply = output.index, step.reply.digest[:16] if step.reply else ""
         seen[content] += 1
-        yield Names(digest(exact, reply), exact, digest(content, reply), digest(content, seen[content]))
-
-
-def _digest_of(message: Message) -> str:
-    return digest(message.role, message.text(), *(call.id for call in message.calls))
+        yield Names(f"{exact}-{reply}", exact, f"{content}-{reply}", f"{content}.{seen[content]}")
 
 
 class Memory:
