@@ -219,6 +219,16 @@ def test_a_repeat_says_where_the_model_has_it_even_if_the_lines_have_moved():
     )
 
 
+def test_a_file_that_the_agent_wrote_is_a_repeat_until_that_call_is_cleared():
+    run = Run(choose=keep_all)
+    run.add(tool="Write", file_path="a.py", content=text())
+    sent = run.add(numbered(source()), tool="Read", file_path="a.py")
+    assert sent == numbered(source()[:1]) + "(repeated 119 lines: 2-120, the same as 2-120 of `Write a.py` above)\n"
+    run.add()
+    run.messages[1]["tool_calls"][0]["function"]["arguments"] = "{}"
+    assert run.send()[1] == numbered(source())
+
+
 def test_only_what_the_model_really_has_counts_as_a_repeat():
     run, kept = Run(), range(40)
     run.add(text(kept=kept), "cat a.py")

@@ -12,7 +12,7 @@ from raypruner.pruning.notes import Markers, split_at_jumps
 from raypruner.pruning.originals import Originals
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.repeats import Repeat, find_repeats
-from raypruner.pruning.shown import SHORTEST_REPEAT, Earlier, view_of
+from raypruner.pruning.shown import SHORTEST_REPEAT, Earlier
 from raypruner.text.lines import split_lines
 
 
@@ -21,7 +21,7 @@ class Editor:
 
     def __init__(self, output: Output, guards: GuardConfig, originals: Originals | None) -> None:
         self._step, self._guards, self._originals = output.step, guards, originals
-        self._lines, self._view = split_lines(output.step.output), view_of(output, Decision("kept"))
+        self._lines, self._view = split_lines(output.step.output), Earlier(output.key, "", output.step).view()
         self._markers = Markers(output.step, self._view.numbers)
 
     def decide(self, pruned: Pruned, asked: Iterable[int], sources: Sequence[Earlier], gain: Gain) -> Decision:

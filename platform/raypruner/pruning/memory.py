@@ -20,7 +20,7 @@ class Edit(NamedTuple):
     stop: int
     text: str
     source: str | None = None
-    """Where the characters repeat an earlier output, this is that output's `Names.content`."""
+    """Where the characters repeat an earlier text, this is that text's name."""
 
 
 @dataclass(frozen=True)

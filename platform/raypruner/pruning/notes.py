@@ -44,7 +44,7 @@ class Markers:
         there = range(repeat.first, repeat.first + len(repeat.lines))
         own = _own_range(repeat.source.view().numbers, there)
         first, last = (own[0], own[-1]) if own else (there.start + 1, there.stop)
-        where = f"{first}-{last} of `{_describe(repeat.source.output.step)}` above"
+        where = f"{first}-{last} of `{_describe(repeat.source.step)}` above"
         text = f"(repeated {self._count_and_range(repeat.lines)}, the same as {where})"
         return self._edit(repeat.lines, text, repeat.source.name)
 

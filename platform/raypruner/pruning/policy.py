@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
@@ -19,7 +20,7 @@ from raypruner.pruning.notes import has_markers
 from raypruner.pruning.originals import Originals
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.rereads import Asked, asked_for
-from raypruner.pruning.shown import Earlier
+from raypruner.pruning.shown import Earlier, written_texts
 from raypruner.support.digest import digest
 from raypruner.support.settings import Settings
 
@@ -116,9 +117,13 @@ class Rewrite:
         if pruned.skipped:
             return self.give_up(output, pruned.skipped)
         policy, was_read = self._policy, self.step_of(output).reply is not None
-        prompt_chars = sum(len(message.content) for message in self.conversation.messages[: output.index])
+        before = self.conversation.messages[: output.index]
+        prompt_chars = sum(len(message.content) for message in before)
         gain = Gain(policy.settings.gain, self.conversation.model, prompt_chars, was_read)
-        sources = [one for one in self._earlier(output) if one.decision.outcome != FIRST_READ]
+        sources = [
+            *(one for one in written_texts(before) if len(one.step.output) <= policy.guards.max_chars),
+            *(one for one in self._earlier(output) if one.decision.outcome != FIRST_READ),
+        ]
         # A provider that clears old outputs by itself may take a repeat's source away unseen.
         marks_repeats = policy.settings.repeats and not self.conversation.server_clears_outputs
         editor, asked = Editor(output, policy.guards, policy.originals), self._asked[output.key].lines
@@ -196,7 +201,9 @@ class Rewrite:
             if one is output:
                 break
             if one.key in self.decisions and len(one.step.output) <= self._policy.guards.max_chars:
-                found.append(Earlier(one, self._names[one.key].content, self.decisions[one.key]))
+                found.append(
+                    Earlier(one.key, self._names[one.key].content, one.step, self.decisions[one.key], one.turns_since)
+                )
         return found
 
     def _decide(self, output: Output, proposal: Decision) -> None:
@@ -211,11 +218,15 @@ class Rewrite:
         self.unstable += [output] if decision.outcome == FIRST_READ else []
         self._follow(output, decision)
 
+    @cached_property
+    def _present(self) -> set[str]:
+        written = (one.name for one in written_texts(self.conversation.messages))
+        return {*written, *(names.content for names in self._names.values())}
+
     def _follow(self, output: Output, decision: Decision) -> None:
         if any(edit.source for edit in decision.edits):
             # A repeat comes back once its source has left the prompt. The cache ended at that source anyway.
-            present = {None, *(self._names[key].content for key in self.decisions)}
-            edits = tuple(edit for edit in decision.edits if edit.source in present)
+            edits = tuple(edit for edit in decision.edits if not edit.source or edit.source in self._present)
             decision = replace(decision, edits=edits, outcome=decision.outcome if edits else "kept")
         self.decisions[output.key] = decision
         if decision.edits:

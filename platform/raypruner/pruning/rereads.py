@@ -24,15 +24,15 @@ class Asked(NamedTuple):
 
 def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
     """Tell how much of an output is the answer to a marker."""
-    step, seen = output.step, [one for one in earlier if one.output.turns_since > output.turns_since]
+    step, seen = output.step, [one for one in earlier if one.turns_since > output.turns_since]
     pruned = [one for one in seen if one.decision.edits]
-    recent = [one for one in pruned if one.output.turns_since - output.turns_since <= _RECENT_TURNS]
-    if any(_is_same(one.output.step.call, step.call) for one in recent):
+    recent = [one for one in pruned if one.turns_since - output.turns_since <= _RECENT_TURNS]
+    if any(_is_same(one.step.call, step.call) for one in recent):
         return Asked(everything=True)
     if not pruned:
         return Asked()
     # A test that is run again much later prints the same noise, without anyone having asked for it.
-    again = [one for one in pruned if one.output.step.output == step.output]
+    again = [one for one in pruned if one.step.output == step.output]
     sources = pruned if only_reads(step.call) else [*recent, *again]
     words = list(map(wording, split_lines(step.output)))
     present = set(filter(None, words))
@@ -43,7 +43,7 @@ def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
         return Asked()
     files = _file_names(step)
     is_same_view = any(
-        _is_same(one.output.step.call, step.call) or files & _file_names(one.output.step)
+        _is_same(one.step.call, step.call) or files & _file_names(one.step)
         for one in sources
         if not missing.isdisjoint(one.view().hidden)
     )

@@ -3,15 +3,15 @@
 import re
 import threading
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
-from raypruner.apis.conversation import Output
 from raypruner.logs.kinds import kind_of
-from raypruner.logs.step import Step
+from raypruner.logs.step import Message, Step
 from raypruner.logs.views import file_line_numbers
 from raypruner.pruning.memory import Decision
 from raypruner.text.lines import split_lines, split_number
@@ -40,14 +40,26 @@ class View:
 
 
 class Earlier(NamedTuple):
-    """An output before the one that is being decided on."""
+    """A text in the prompt before the output that is being decided on: another output, or what a call wrote."""
 
-    output: Output
+    key: str
+    """The key stands for the call and the text. The name is what a repeat knows its source by."""
     name: str
-    decision: Decision
+    step: Step
+    decision: Decision = Decision("kept")
+    turns_since: int = 0
 
     def view(self) -> View:
-        return view_of(self.output, self.decision)
+        return _view_of(self)
+
+
+def written_texts(messages: Iterable[Message]) -> Iterator[Earlier]:
+    """Yield the long texts among the calls' arguments, such as a file that the agent wrote."""
+    for message in messages:
+        values = ((call, value) for call in message.calls for value in call.arguments.values())
+        for number, (call, value) in enumerate(values):
+            if isinstance(value, str) and value.count("\n") >= SHORTEST_REPEAT:
+                yield Earlier(name := f"{message.digest}.{number}", name, Step((), "", call, value))
 
 
 def wording(line: str) -> int | None:
@@ -58,19 +70,19 @@ def wording(line: str) -> int | None:
 
 @cached(
     LRUCache(_CACHED_LINES, lambda view: 20 + len(view.exact)),
-    lambda output, decision: (output.key, decision.edits),
+    lambda text: (text.key, text.decision.edits),
     threading.Lock(),
 )
-def view_of(output: Output, decision: Decision) -> View:
-    lines = split_lines(output.step.output)
+def _view_of(text: Earlier) -> View:
+    lines = split_lines(text.step.output)
     printed = [_PRINTED_NUMBER.match(line) for line in lines]
-    numbers = own_numbers(output.step)
+    numbers = own_numbers(text.step)
     exact: list[int | None] = [
         hash((line[found.end() :] if found and int(found[1]) == number else line).removesuffix("\n"))
         for line, found, number in zip(lines, printed, numbers, strict=True)
     ]
     words, starts, hidden = list(map(wording, lines)), [0, *accumulate(map(len, lines))], set()
-    for edit in decision.edits:
+    for edit in text.decision.edits:
         for index in range(bisect_left(starts, edit.start), bisect_left(starts, edit.stop)):
             hidden.add(None if edit.source else words[index])
             exact[index] = words[index] = None
