@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from raypruner.logs.step import Step
+from raypruner.logs.step import Call, Step
 from raypruner.logs.task import task_statement
-from raypruner.support.credentials import hide_credentials
+from raypruner.support.credentials import hide_credentials, hide_setting
 from raypruner.text.lines import split_lines
 
 
@@ -22,13 +22,13 @@ class Shown:
 
     def texts(self) -> dict[str, str]:
         """Return what stands above the lines. Credentials are hidden before the page shortens a text."""
-        step, call = self.step, self.step.call
+        step, reply = self.step, self.step.reply
         texts = {
-            "call": f"{call.name}: {call.argument_text()}",
+            "call": f"{step.call.name}: {_arguments(step.call)}",
             "Note": self.note,
             "Task": task_statement(step),
             "Thought": step.thought,
-            "Next": step.reply.text() if step.reply else "",
+            "Next": "\n".join([reply.content, *map(_arguments, reply.calls)]).strip() if reply else "",
         }
         return {name: hide_credentials(text) for name, text in texts.items() if text}
 
@@ -40,6 +40,11 @@ class Shown:
                 split_lines(hide_credentials(self.step.output)), self.kept, needed, strict=True
             )
         ]
+
+
+def _arguments(call: Call) -> str:
+    """An argument's name may be all that shows its value to be a secret."""
+    return " ".join(hide_setting(name, str(value)) for name, value in call.arguments.items())
 
 
 def spread(count: int, most: int = 40) -> list[int]:
