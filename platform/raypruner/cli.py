@@ -5,7 +5,7 @@ import sys
 import typer
 
 from raypruner.cluster.local import prepare_process
-from raypruner.commands import bench, evaluation, logs, pruning, services, serving, training
+from raypruner.commands import evaluation, logs, pruning, services, serving, training
 from raypruner.support.console import say
 from raypruner.support.errors import UserError
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
 )
-for group in (pruning, serving, logs, training, evaluation, bench, services):
+for group in (pruning, serving, logs, training, evaluation, services):
     for command in group.COMMANDS:
         app.command()(command)
 

@@ -15,13 +15,12 @@ import bench_tasks
 from endpoint import answering
 from examples import write_jsonl
 from gateways import serving
-from raypruner.bench import oolong
 from raypruner.bench.job import run_bench
 from raypruner.bench.scoring import paired_change
 from raypruner.bench.settings import BenchSettings, SandboxSettings
-from raypruner.bench.tasks import Task, load_tasks
+from raypruner.bench.tasks import Task, load_tasks, oolong_score
 from raypruner.cluster.session import ray_session
-from raypruner.commands.bench import episodes_on_ray
+from raypruner.commands.training import episodes_on_ray
 from raypruner.heads.saved_head import SavedHead, task_digest
 from raypruner.logs.reading import read_runs
 from raypruner.support.errors import UserError
@@ -56,7 +55,7 @@ def files(tmp_path_factory):
     ],
 )
 def test_oolongs_rules(reply, answer, kind, expected):
-    assert oolong.score(reply, answer, f"ANSWER_TYPE.{kind}") == expected
+    assert oolong_score(reply, answer, f"ANSWER_TYPE.{kind}") == expected
 
 
 def test_intervals_are_paired():

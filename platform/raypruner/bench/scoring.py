@@ -9,10 +9,9 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
-from raypruner.bench import oolong
 from raypruner.bench.episode import CRASHED, Result
 from raypruner.bench.results import NO_PRUNING, Arm, Results
-from raypruner.bench.tasks import Task
+from raypruner.bench.tasks import Task, oolong_score
 from raypruner.evaluation.tables import markdown
 from raypruner.logs.files import records_in
 from raypruner.pruning.prices import Prices
@@ -77,7 +76,7 @@ def judged(judge: Llm, tasks: Sequence[Task], results: Sequence[Result]) -> Scor
 
 def by_oolongs_rules(tasks: Sequence[Task], results: Sequence[Result]) -> Scores:
     pairs = zip(tasks, results, strict=True)
-    return [100 * oolong.score(result.answer, task.reference, task.answer_type) for task, result in pairs]
+    return [100 * oolong_score(result.answer, task.reference, task.answer_type) for task, result in pairs]
 
 
 class _Report(BaseModel):

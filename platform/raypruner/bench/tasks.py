@@ -1,15 +1,18 @@
-"""The benchmarks' tasks, from the hub's files or from others in their format."""
+"""The benchmarks' tasks and their expected answers, from the hub's files or from others in their format."""
 
+import ast
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 from typing import Annotated, Literal
 
+import dateutil.parser
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
-from raypruner.bench.oolong import expected_answer
 from raypruner.logs.files import read_records
 from raypruner.support.errors import UserError
 
@@ -33,6 +36,9 @@ _Id = Annotated[str, Field(pattern=r"^\w[\w.-]{0,199}$")]
 _Repo = Annotated[str, Field(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
 _Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{7,64}$")]
 _Text = Annotated[str, Field(min_length=1)]
+_COMPARISONS = ("more common", "less common", "same frequency")
+_SHORT = 20
+_CREDIT_PER_UNIT_OFF = 0.75
 
 
 @dataclass(frozen=True)
@@ -123,3 +129,37 @@ def _question(place: str, row: _Question) -> Task:
         raise UserError(f"{place}: needs repo and commit_id, unless its file is named after {', '.join(_SWE_QA_REPOS)}")
     name = f"{repo.replace('/', '__')}-{hashlib.sha256(ascii(row.question).encode()).hexdigest()[:12]}"
     return Task(name, row.question, row.answer, repo=repo, commit=commit)
+
+
+def expected_answer(column: str) -> str | datetime:
+    """Oolong's column holds a list as Python prints it. Its first item counts."""
+    try:
+        if "datetime" in column:
+            return datetime.strptime(column, "[datetime.date(%Y, %m, %d)]")
+        [first, *_] = items = ast.literal_eval(column)
+        if isinstance(items, list):
+            return str(first)
+    except (ValueError, SyntaxError, TypeError):
+        pass
+    raise ValueError("expected a list such as [3], ['spam'] or [datetime.date(2024, 1, 31)]")
+
+
+def oolong_score(reply: str, column: str, answer_type: str) -> float:
+    """Score a reply from 0 to 1, as Oolong's own scorer does for its synthetic split."""
+    given, expected = _given_answer(reply), expected_answer(column)
+    if given == str(expected) or (given in _COMPARISONS and given in str(expected)):
+        return 1.0
+    with contextlib.suppress(ValueError, OverflowError):
+        if answer_type.endswith("NUMERIC"):
+            return _CREDIT_PER_UNIT_OFF ** abs(int(given) - int(str(expected)))
+        if answer_type.endswith("DATE"):
+            return float(dateutil.parser.parse(given) == expected)
+    return 0.0
+
+
+def _given_answer(reply: str) -> str:
+    _, colon, rest = reply.rpartition(":")
+    if not colon:
+        return reply if len(reply) < _SHORT else "".join(reply.split()[-1:])
+    rest = rest.strip().translate(dict.fromkeys(b"*[]"))
+    return rest if len(rest) < _SHORT else next((words for words in _COMPARISONS if words in rest), rest)

@@ -9,8 +9,10 @@ from raypruner.training.sweep.job import Sweep
 from raypruner.training.sweep.space import SweepSettings, variants
 
 
-def run_job(settings: JobSettings) -> None:
+def run_job(settings: JobSettings, dry_run: bool = False) -> None:
     with ray_fan_out(settings.labels.ray) as fan_out:
+        if dry_run:
+            return print(job.dry_run(settings, fan_out))
         prepared = stages.prepare(settings, fan_out)
     with ray_session():
         job.run_job(*prepared, _ray_cluster())

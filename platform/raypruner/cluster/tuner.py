@@ -17,8 +17,7 @@ from raypruner.support.placement import Placement
 from raypruner.support.processes import with_variables
 from raypruner.tracking.runs import RunRecord
 from raypruner.training.sweep.job import Sweep
-from raypruner.training.sweep.space import SEED, VARIANT, Point, Search
-from raypruner.training.sweep.trial import Tasks, record_so_far, save_scores
+from raypruner.training.sweep.space import SEED, VARIANT, Point, Search, Tasks, record_so_far, save_scores
 from raypruner.training.task import TrainingTask
 
 _RESTARTS = 2

@@ -22,14 +22,19 @@ from raypruner.logs.source import Source, SourceReader, find_sources
 from raypruner.logs.step import Step
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, summary
-from raypruner.support.prefetch import FanOut
+from raypruner.support.prefetch import FanOut, in_process
 from raypruner.support.storage import Location, locate, replacing, write_bytes
 
 _STEPS_ON_PAGE = 200
 
 
 def label_logs(
-    paths: Sequence[str], settings: LabelSettings, out: str | None, page: str | None, dry_run: bool, fan_out: FanOut
+    paths: Sequence[str],
+    settings: LabelSettings,
+    out: str | None,
+    page: str | None,
+    dry_run: bool,
+    fan_out: FanOut = in_process,
 ) -> None:
     if out and not out.endswith((".jsonl", ".jsonl.gz")):
         raise UserError(f"--out: {out} must end in .jsonl or .jsonl.gz")

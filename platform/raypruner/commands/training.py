@@ -1,18 +1,18 @@
-"""Subcommands that make heads."""
+"""Subcommands that run jobs on Ray: they make heads, or try them with a live agent."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
-from raypruner.commands.options import Overrides
+from raypruner.commands import options
 from raypruner.support.console import say
 from raypruner.support.settings import load_settings
 from raypruner.support.storage import locate
 
 
 def train(
-    overrides: Overrides = None,
+    overrides: options.Overrides = None,
     config: Annotated[str, typer.Option(metavar="RECIPE", help="A recipe's name or a YAML file.")] = "default",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what the job would take.")] = False,
 ) -> None:
@@ -20,19 +20,13 @@ def train(
     from raypruner.training.settings import JobSettings
 
     settings = load_settings(JobSettings, config, overrides or ())
-    from raypruner.cluster import jobs
-    from raypruner.cluster.fan_out import ray_fan_out
-    from raypruner.training import job
+    from raypruner.cluster.jobs import run_job
 
-    if dry_run:
-        with ray_fan_out(settings.labels.ray) as fan_out:
-            print(job.dry_run(settings, fan_out))
-    else:
-        jobs.run_job(settings)
+    run_job(settings, dry_run)
 
 
 def sweep(
-    overrides: Overrides = None,
+    overrides: options.Overrides = None,
     config: Annotated[str, typer.Option(metavar="SPACE", help="A search space's name or a YAML file.")] = "ablation",
 ) -> None:
     """Train a head for each variant in a search space, and compare them in MLflow. Run it again to resume."""
@@ -44,7 +38,7 @@ def sweep(
     run_sweep(settings, Path(config).stem)
 
 
-def register(run_folder: str, overrides: Overrides = None) -> None:
+def register(run_folder: str, overrides: options.Overrides = None) -> None:
     """Log and register a run that finished while MLflow was down. Takes mlflow.* settings."""
     from raypruner.tracking.runs import register_saved_run
     from raypruner.training.settings import JobSettings
@@ -53,4 +47,33 @@ def register(run_folder: str, overrides: Overrides = None) -> None:
     say(f"registered as {register_saved_run(locate(run_folder), settings.mlflow)}")
 
 
-COMMANDS = (train, sweep, register)
+def bench(
+    benchmark: Annotated[Literal["swe-qa", "swe-qa-pro", "oolong", "swe-bench"], typer.Argument()],
+    overrides: options.Overrides = None,
+    heads: options.Heads = None,
+    baselines: options.Baselines = None,
+    no_head: options.NoHead = False,
+    threshold: options.ThresholdOption = None,
+    recall: options.RecallOption = None,
+    budget: options.BudgetOption = None,
+) -> None:
+    """Run a live agent on a benchmark, with and without pruning. Needs llm.url=URL llm.model=NAME."""
+    from raypruner.bench.job import run_bench
+    from raypruner.bench.settings import BenchSettings
+
+    target = options.as_overrides(threshold=threshold, recall=recall, budget=budget)
+    settings = load_settings(BenchSettings, None, [*(overrides or ()), *target])
+    chosen = options.chosen_heads(heads, no_head, settings.head)
+    run_bench(benchmark, settings, chosen, baselines or (), episodes_on_ray)
+
+
+def episodes_on_ray(*arguments: Any) -> None:
+    from raypruner.cluster.session import ray_session
+
+    with ray_session():
+        from raypruner.cluster.bench import run_episodes  # imports Ray, which must wait for its environment
+
+        run_episodes(*arguments)
+
+
+COMMANDS = (train, sweep, register, bench)

@@ -16,8 +16,18 @@ from raypruner.training.corpus import Corpus
 from raypruner.training.loop import best_scores
 from raypruner.training.settings import JobSettings
 from raypruner.training.sweep.report import Report
-from raypruner.training.sweep.space import SEED, Point, SweepSettings, variant_at, variants
-from raypruner.training.sweep.trial import Tasks, Trial, digest, record_so_far, save_record, trial_folder, trial_name
+from raypruner.training.sweep.space import (
+    SEED,
+    Point,
+    SweepSettings,
+    Tasks,
+    Trial,
+    digest,
+    record_so_far,
+    save_record,
+    variant_at,
+    variants,
+)
 
 
 class Sweep:
@@ -101,10 +111,10 @@ class Sweep:
 
     def _trial(self, point: Point) -> Trial:
         variant = variant_at(self._settings, point)
-        if (name := trial_name(variant)) not in self._trials:
+        if (name := variant.trial_name) not in self._trials:
             pinned = self._pinned[stages.feature_identity(variant.settings)].settings
             settings = variant.settings.model_copy(update={"backbone": pinned.backbone, "context": pinned.context})
-            parameters, folder = stages.parameters(settings, self._corpus), trial_folder(self._folder, variant)
+            parameters, folder = stages.parameters(settings, self._corpus), self._folder / digest(name)
             record = record_so_far(folder, RunRecord(name=name, parameters=parameters, tags={"variant": variant.name}))
             self._trials[name] = Trial(variant.name, settings, folder, TrackedRun(settings.mlflow, record))
         return self._trials[name]

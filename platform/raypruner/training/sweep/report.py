@@ -17,7 +17,7 @@ from raypruner.heads.saved_head import SavedHead
 from raypruner.support.errors import UserError
 from raypruner.support.storage import Location
 from raypruner.training.corpus import Corpus
-from raypruner.training.sweep.trial import Trial
+from raypruner.training.sweep.space import Trial
 
 _MOST_ROWS_IN_DESCRIPTION = 24
 _MOST_PLOTTED = 10

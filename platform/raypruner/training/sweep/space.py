@@ -1,19 +1,27 @@
-"""A sweep's settings, and the variants that its search space holds."""
+"""A sweep's search space, its variants, and their trials: one variant at one seed."""
 
+import hashlib
 import math
 import random
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal, Self
 
+import numpy as np
+import safetensors.numpy
 from pydantic import Field, field_validator, model_validator
 
+from raypruner.features.store import FeatureStore
 from raypruner.heads.metrics import Measure
 from raypruner.support.errors import UserError, require
 from raypruner.support.settings import Settings, changed
-from raypruner.tracking.runs import flatten
+from raypruner.support.storage import Location, read_if_present, write_bytes
+from raypruner.tracking.runs import RunRecord, TrackedRun, flatten
+from raypruner.training.batches import Sample
 from raypruner.training.settings import JobSettings
+from raypruner.training.stages import feature_identity
+from raypruner.training.task import TrainingTask
 
 MAX_TRIALS = 2000
 Point = dict[str, Any]
@@ -86,6 +94,10 @@ class Variant:
     point: Point
     settings: JobSettings
 
+    @property
+    def trial_name(self) -> str:
+        return f"{self.name} seed={self.settings.train.seed}"
+
 
 def variants(settings: SweepSettings) -> list[Variant]:
     """Cross the named variants with the lists and with draws from the ranges, and check each result.
@@ -147,3 +159,58 @@ def _describe(point: dict[str, Any]) -> list[str]:
         f"{short[key] if uses[short[key]] == 1 else key}={str(value).lower() if isinstance(value, bool) else value}"
         for key, value in point.items()
     ]
+
+
+@dataclass(frozen=True)
+class Trial:
+    variant: str
+    settings: JobSettings
+    folder: Location
+    run: TrackedRun
+
+    @property
+    def record(self) -> RunRecord:
+        return self.run.record
+
+    @property
+    def done(self) -> bool:
+        return bool(self.record.metrics)
+
+    def scores(self) -> np.ndarray:
+        """Return the scores of the validation lines: a row without the agent's replies, and perhaps one with."""
+        return np.atleast_2d(safetensors.numpy.load((self.folder / "scores.safetensors").read_bytes())["scores"])
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """Makes the training task for any point of the space. It travels to the workers once."""
+
+    settings: SweepSettings
+    store: FeatureStore
+    folder: Location
+    samples: dict[object, tuple[JobSettings, list[Sample], list[Sample]]] = field(default_factory=dict)
+    """For each `feature_identity`: the pinned settings, and the samples to train and validate on."""
+
+    def at(self, point: Point) -> TrainingTask:
+        variant = variant_at(self.settings, point)
+        pinned, train, validation = self.samples[feature_identity(variant.settings)]
+        recipe = pinned.backbone, pinned.context, variant.settings.head, variant.settings.train
+        folder = self.folder / digest(variant.trial_name)
+        return TrainingTask(self.store, train, validation, *recipe, folder, folder)
+
+
+def save_scores(folder: Location, scores: np.ndarray) -> None:
+    write_bytes(folder / "scores.safetensors", safetensors.numpy.save({"scores": scores}))
+
+
+def save_record(folder: Location, record: RunRecord) -> None:
+    write_bytes(folder / "run.json", record.model_dump_json(indent=1).encode())
+
+
+def record_so_far(folder: Location, fresh: RunRecord) -> RunRecord:
+    stored = read_if_present(folder / "run.json")
+    return RunRecord.model_validate_json(stored) if stored else fresh
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
