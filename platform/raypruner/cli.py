@@ -5,7 +5,7 @@ import sys
 import typer
 
 from raypruner.cluster.local import prepare_process
-from raypruner.commands import bench, evaluation, logs, pruning, run, services, serving, training
+from raypruner.commands import evaluation, logs, pruning, run, services, serving, training
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, require_extra
 from raypruner.support.extras import advice
@@ -25,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
 )
 app.command(context_settings=run.CONTEXT)(run.run)
-for group in (pruning, serving, evaluation, logs, training, bench, services):
+for group in (pruning, serving, evaluation, logs, training, services):
     for command in group.COMMANDS:
         app.command()(command)
 

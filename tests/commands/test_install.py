@@ -57,7 +57,7 @@ def test_a_plain_install_uses_ranges_and_pulls_in_no_extra():
 def check_light_commands(command, folder, **options):
     steps = write_jsonl(folder / "steps.jsonl", [record(LONG)])
     runs = logs.write_logs(folder / "logs", runs=1)
-    assert '"kept_line_count"' in run(*command, "prune", steps, **options)
+    assert '"kept_line_count"' in run(*command, "prune", "--steps", steps, **options)
     assert '"tool_response"' in run(*command, "steps", runs, **options)
     assert "not logged to MLflow" in run(*command, "eval", steps, **options)
     run(*command, "replay", runs, **options)
@@ -82,8 +82,8 @@ def test_the_light_commands_need_no_extra(tmp_path):
         ("serve --ray --port 0", "ray"),
         ("serve --port 0 store.url=redis://127.0.0.1:1", "redis"),
         ("steps {folder}/steps.parquet", "data"),
-        ("prune {folder}/steps.jsonl --head models:/raypruner/1", "mlflow"),
-        ("prune {folder}/steps.jsonl --head {head}", "backbone"),
+        ("prune --steps {folder}/steps.jsonl --head models:/raypruner/1", "mlflow"),
+        ("prune --steps {folder}/steps.jsonl --head {head}", "backbone"),
     ],
 )
 def test_a_missing_extra_is_named_in_one_line(arguments, extra, head_folder, tmp_path):
