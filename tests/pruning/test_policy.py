@@ -372,6 +372,14 @@ def test_a_gap_is_left_out_only_if_that_is_expected_to_pay():
     assert gaps(reread_chance=0.2) == ["3"]
 
 
+def test_a_failure_on_one_output_leaves_the_others_as_they_were():
+    run = Run()
+    first = run.add(text("a"))
+    run.choose = lambda step: Pruned("", None, [])
+    assert run.add(text("b")) == text("b")
+    assert (run.send()[0], run.outcomes) == (first, ["pruned", "error"])
+
+
 def test_pruned_text_is_not_pruned_again():
     once = Run().add(text(count=400, kept=range(100)))
     run = Run(choose=lambda step: pytest.fail("it was scored"))

@@ -1,11 +1,12 @@
 """When a tool output is replaced, and by what. The proxy, `replay` and the adapters all follow this one policy."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
@@ -24,6 +25,8 @@ from raypruner.pruning.shown import Earlier, written_texts
 from raypruner.support.digest import digest
 from raypruner.support.settings import Settings
 
+logger = logging.getLogger(__name__)
+Result = TypeVar("Result")
 Timing = Literal["auto", "arrival", "next_turn"]
 
 
@@ -99,7 +102,7 @@ class Rewrite:
                 self.decided += [] if output.turns_since else [output]
             elif output.turns_since > bool(decision) and not (self._policy.catches_up and not self._bound):
                 self.decisions[output.key] = Decision("unseen")
-            elif reason := self._reason_to_skip(output):
+            elif reason := _or_else("error", self._reason_to_skip, output):
                 self._decide(output, Decision(reason))
             elif not output.turns_since and (decision or not self.on_arrival):
                 self._decide(output, Decision(FIRST_READ))
@@ -116,18 +119,7 @@ class Rewrite:
         """Decide on a due output, given the lines that the head would keep."""
         if pruned.skipped:
             return self.give_up(output, pruned.skipped)
-        policy, was_read = self._policy, self.step_of(output).reply is not None
-        before = self.conversation.messages[: output.index]
-        prompt_chars = sum(len(message.content) for message in before)
-        gain = Gain(policy.settings.gain, self.conversation.model, prompt_chars, was_read)
-        sources = [
-            *(one for one in written_texts(before) if len(one.step.output) <= policy.guards.max_chars),
-            *(one for one in self._earlier(output) if one.decision.outcome != FIRST_READ),
-        ]
-        # A provider that clears old outputs by itself may take a repeat's source away unseen.
-        marks_repeats = policy.settings.repeats and not self.conversation.server_clears_outputs
-        editor, asked = Editor(output, policy.guards, policy.originals), self._asked[output.key].lines
-        self._decide(output, editor.decide(pruned, asked, sources if marks_repeats else (), gain))
+        self._decide(output, _or_else(Decision("error"), self._edit, output, pruned))
 
     def give_up(self, output: Output, reason: str) -> None:
         """Let an output go whole without scores. If they are only late, and it is safe, it is pruned a turn later."""
@@ -195,6 +187,20 @@ class Rewrite:
         self._asked[output.key] = asked = asked_for(output, self._earlier(output))
         return "reread" if asked.everything else None
 
+    def _edit(self, output: Output, pruned: Pruned) -> Decision:
+        policy, was_read = self._policy, self.step_of(output).reply is not None
+        before = self.conversation.messages[: output.index]
+        prompt_chars = sum(len(message.content) for message in before)
+        gain = Gain(policy.settings.gain, self.conversation.model, prompt_chars, was_read)
+        sources = [
+            *(one for one in written_texts(before) if len(one.step.output) <= policy.guards.max_chars),
+            *(one for one in self._earlier(output) if one.decision.outcome != FIRST_READ),
+        ]
+        # A provider that clears old outputs by itself may take a repeat's source away unseen.
+        marks_repeats = policy.settings.repeats and not self.conversation.server_clears_outputs
+        editor, asked = Editor(output, policy.guards, policy.originals), self._asked[output.key].lines
+        return editor.decide(pruned, asked, sources if marks_repeats else (), gain)
+
     def _earlier(self, output: Output) -> list[Earlier]:
         found = []
         for one in self.conversation.outputs:
@@ -233,6 +239,15 @@ class Rewrite:
             output.text.write(decision.apply(output.step.output))
         if decision.saved and self._policy.originals:
             self._policy.originals.save(output.step.output)
+
+
+def _or_else(fallback: Result, work: Callable[..., Result], *arguments: object) -> Result:
+    """A failure on one output must not change the bytes of the others."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        logger.error("an output stays whole, since the policy failed with %s", type(error).__name__)
+        return fallback
 
 
 def _quotes_hidden_lines(step: Step, decision: Decision) -> bool:
