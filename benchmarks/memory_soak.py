@@ -46,6 +46,7 @@ def main():
         for sample in range(1, SAMPLES + 1):
             while time.monotonic() < started + options.seconds * sample / SAMPLES:
                 outcomes[next(work)] += 1
+            time.sleep(0.3)  # so that no work is under way
             memory.append(round(private_mb(server), 1))
     second_half = memory[SAMPLES // 2 - 1 :]
     spread = max(second_half) / min(second_half) - 1

@@ -18,6 +18,8 @@ from raypruner.support.settings import parse_settings
 from upstream import hosting
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
+# At a threshold, the random head would now and then keep everything.
+SURE_TO_PRUNE = {"timing": "next_turn", "budget": 0.6}
 MARK = {"cache_control": {"type": "ephemeral"}}
 
 
@@ -71,6 +73,11 @@ def serving(head, store, launch=None, **values):
         yield Server(url, gateway, worker, launch, http)
 
 
+def own_listing(number, count=40):
+    """It shares no line with one of another number, so it is not taken for a repeat or a re-read."""
+    return listing(count, number).replace("\n", f" # output {number}\n")
+
+
 class Agent:
     """Writes the requests of a run by hand, so that a test chooses every byte."""
 
@@ -82,7 +89,7 @@ class Agent:
     def add(self, output=None, command=None, call_id=None):
         """A call and its output."""
         number = len(self.outputs)
-        output, call_id = listing(seed=number) if output is None else output, call_id or f"call_{number}"
+        output, call_id = own_listing(number) if output is None else output, call_id or f"call_{number}"
         arguments = {"command": command or f"cat file{number}.py"}
         function = {"name": "bash", "arguments": json.dumps(arguments)}
         self.outputs.append(output)

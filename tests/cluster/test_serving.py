@@ -16,9 +16,10 @@ import pytest
 from starlette.responses import JSONResponse, StreamingResponse
 
 from examples import AWKWARD_OUTPUTS, listing, record, step
-from gateways import PATHS, Agent, metric, other_head
+from gateways import PATHS, Agent, metric, other_head, own_listing
 from raypruner.client import Client
 from raypruner.heads.saved_head import SavedHead
+from raypruner.pruning.guards import GuardConfig
 from raypruner.pruning.pruner import Pruner
 from raypruner.support.processes import free_port
 from services import actors, hosts_in_use, is_running, run, started, wait_for
@@ -66,7 +67,8 @@ def server(request, head_folder, tmp_path_factory):
         f"store.url={tmp_path_factory.mktemp('store')}/db",
     ]
     with ScriptedUpstream() as upstream, httpx.Client(base_url=url, timeout=60) as http:
-        settings += ["guards.min_chars=500", "timing=next_turn", "max_wait_s=30"]
+        settings += ["guards.min_chars=500", "timing=next_turn", "max_wait_s=30", "gain.reread_chance=0"]
+        settings += ["guards.max_lines=200000", "guards.max_chars=4000000"]
         options = ["--head", head_folder, "--port", port, "--upstream", upstream.url]
         with started("raypruner", "serve", *options, *settings) as process:
             assert statuses_until_healthy(process, http) <= {200, 503}
@@ -91,7 +93,7 @@ def test_concurrent_requests_get_the_offline_answers(server, head_folder):
 
 def test_every_output_of_parallel_calls_is_scored(server):
     for number in range(6):
-        run = Agent(task=f"Parallel {number}.").add_together([listing(20, seed=seed) for seed in range(6)])
+        run = Agent(task=f"Parallel {number}.").add_together([own_listing(seed, 20) for seed in range(6)])
         outcomes = run.send(server, settle=False, **{"x-raypruner": "arrival"})
         assert {one.partition("=")[0] for one in outcomes.split(", ")} <= {"pruned", "kept"}
 
@@ -120,7 +122,7 @@ def test_a_run_comes_back_to_the_replica_that_holds_its_prefix(server):
 @pytest.mark.parametrize("api", PATHS)
 def test_the_proxy_prunes_in_the_background_and_streams(server, api):
     server.upstream.reset(["ls"] * 3)
-    agent, scored = Agent(api, task=api, stream=True).add(), server.metric("backbone_seconds")
+    agent, scored = Agent(api, task=api, stream=True).add(own_listing(0, 100)), server.metric("backbone_seconds")
     assert agent.post(server.http).content == b"".join(server.upstream.seen[0].answer)
     wait_for(lambda: server.metric("backbone_seconds") > scored and not server.metric("queue"))
     server.http.get("/health")
@@ -191,7 +193,10 @@ def test_a_huge_log_passes_through_at_the_deadline_and_the_next_request_is_serve
 
 def test_a_swapped_head_and_a_killed_replica_cost_no_request(server, head_folder, tmp_path):
     second = other_head(head_folder, tmp_path)
-    expected = {Pruner.load(SavedHead.load(head)).prune(step()).text: head for head in (head_folder, second)}
+    expected = {
+        Pruner.load(SavedHead.load(head), GuardConfig(min_chars=500)).prune(step()).text: head
+        for head in (head_folder, second)
+    }
     request, done, answers = record(), threading.Event(), []
 
     def keep_asking():

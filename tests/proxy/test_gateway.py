@@ -14,10 +14,11 @@ from starlette.testclient import TestClient
 
 import services
 from examples import listing, record, step
-from gateways import Agent, other_head, serving
+from gateways import SURE_TO_PRUNE, Agent, other_head, own_listing, serving
 from raypruner.heads.scorer import Scorer
 from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.mlflow_totals import MlflowTotals
+from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.workers.queue import BackboneQueue, Job
 from raypruner.text.lines import split_lines
 from raypruner.tracking.connection import TrackingSettings, connect
@@ -171,8 +172,8 @@ def test_fetch_and_savings_from_the_command_line(server, capsys, monkeypatch):
     monkeypatch.setenv("RAYPRUNER_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", key := "from-the-shell")
     run = Agent(task=key, key=key)
-    for call_id in ("a/1", "twice", "twice", "last"):
-        run.add(call_id=call_id).send(server)
+    for number, call_id in enumerate(("a/1", "twice", "twice", "last")):
+        run.add(own_listing(number, 200), call_id=call_id).send(server)
     assert command(capsys, "fetch", "a/1", "3-4") == (0, "".join(split_lines(run.outputs[0])[2:4]))
     [line] = [line for line in command(capsys, "fetch")[1].splitlines() if "file1.py" in line]
     assert command(capsys, "fetch", line.split()[0]) == (0, run.outputs[1])
@@ -182,6 +183,24 @@ def test_fetch_and_savings_from_the_command_line(server, capsys, monkeypatch):
     monkeypatch.setenv("MY_KEY", key)
     assert command(capsys, "fetch", "a/1", "--key-variable", "MY_KEY") == (0, run.outputs[0])
     assert re.search(r"prompt tokens +[\d,]+ -> +[\d,]+ +\d+\.\d% saved", command(capsys, "savings")[1])
+
+
+def test_a_range_is_fetched_by_the_files_own_line_numbers(server):
+    run = Agent(task="Own numbers.", key="own numbers").add(own_listing(0, 200), "sed -n '101,300p' a.py")
+    assert run.send(server) == "pruned=1"
+
+    def fetch(lines):
+        return server.http.get("/raypruner/outputs/call_0", params={"lines": lines}, headers=run.headers).json()
+
+    assert fetch("103-104")["text"] == "".join(split_lines(run.outputs[0])[2:4])
+    assert fetch("3-4")["detail"] == "lines: expected a range within 101-300"
+
+
+def test_a_server_that_is_not_asked_for_mlflow_logs_nothing_there(monkeypatch):
+    assert ServeSettings().mlflow_every_s() == 0
+    assert ServeSettings(mlflow_interval_s=5).mlflow_every_s() == 5
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:1")
+    assert (ServeSettings().mlflow_every_s(), ServeSettings(mlflow_interval_s=0).mlflow_every_s()) == (300, 0)
 
 
 def test_commands_name_what_is_wrong(server, upstream, capsys):
@@ -230,7 +249,7 @@ def test_keys_are_needed_and_never_kept_or_passed_on(head_folder, upstream, tmp_
     caplog.set_level(logging.DEBUG, "raypruner")
     ours, run = {"x-raypruner-key": "server-secret"}, Agent(key="model-secret")
     upstream.reset()
-    with serving(head_folder, tmp_path / "db", upstream=upstream.url) as server:
+    with serving(head_folder, tmp_path / "db", upstream=upstream.url, **SURE_TO_PRUNE) as server:
         assert server.http.get("/health").status_code == 200
         for path in ("/metrics", "/raypruner/savings", "/raypruner/outputs", "/v1/models"):
             assert server.http.get(path, headers={"x-raypruner-key": "wrong"}).status_code == 401
@@ -246,7 +265,7 @@ def test_keys_are_needed_and_never_kept_or_passed_on(head_folder, upstream, tmp_
         assert server.http.put(**swap, headers={"x-raypruner-key": "admin-secret"}).status_code == 200
     assert "server-secret" not in str([seen.headers for seen in upstream.seen])
     kept = (
-        b"".join(path.read_bytes() for path in tmp_path.iterdir())
+        b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
         + f"{caplog.text}{vars(server.launch.access)}".encode()
     )
     assert b"-secret" not in kept
@@ -255,7 +274,7 @@ def test_keys_are_needed_and_never_kept_or_passed_on(head_folder, upstream, tmp_
 def test_a_swap_reaches_every_gateway_and_changes_no_decision(head_folder, upstream, tmp_path):
     run, second_head = Agent(), other_head(head_folder, tmp_path)
     with (
-        serving(head_folder, tmp_path / "db", upstream=upstream.url) as first,
+        serving(head_folder, tmp_path / "db", upstream=upstream.url, **SURE_TO_PRUNE) as first,
         serving(head_folder, tmp_path / "db", first.launch) as second,
     ):
         before = post(first, record()).json()["line_scores"]
@@ -270,7 +289,7 @@ def test_a_swap_reaches_every_gateway_and_changes_no_decision(head_folder, upstr
         after = post(second, record()).json()["line_scores"]
         assert np.corrcoef(before, after)[0, 1] < -0.5
         assert len({served.engine for served in second.worker._heads.values()}) == 1
-    with serving(head_folder, tmp_path / "db", upstream=upstream.url) as restarted:
+    with serving(head_folder, tmp_path / "db", upstream=upstream.url, **SURE_TO_PRUNE) as restarted:
         assert run.add("ok").send(restarted) == "other_head=1, pruned=3, short=1"
 
 

@@ -16,7 +16,7 @@ import pytest
 import redis
 
 from examples import listing
-from gateways import PATHS, Agent, serving
+from gateways import PATHS, SURE_TO_PRUNE, Agent, own_listing, serving
 from raypruner.proxy.store import StoreError, StoreFull, StoreSettings, base, open_store, sqlite
 from raypruner.proxy.store import redis as redis_store
 from raypruner.support.errors import UserError
@@ -258,8 +258,8 @@ def test_what_is_no_store_is_refused_and_left_alone(tmp_path):
 
 def test_a_run_keeps_its_bytes_over_a_restart_with_other_settings(url, head_folder, upstream):
     run = Agent()
-    with serving(head_folder, url, upstream=upstream.url) as server:
-        for output in (listing(), listing(10), listing(seed=1)):
+    with serving(head_folder, url, upstream=upstream.url, **SURE_TO_PRUNE) as server:
+        for output in (own_listing(0), listing(10), own_listing(1)):
             run.add(output).send(server)
     before = upstream.seen[-1].outputs()
     with serving(head_folder, url, upstream=upstream.url, threshold=0.9, guards={"min_chars": 0}) as server:
@@ -287,10 +287,12 @@ def test_runs_in_a_store_of_the_first_release_keep_their_bytes(head_folder, upst
 
 
 def test_a_full_store_stops_new_pruning_and_changes_no_run(head_folder, upstream, tmp_path):
-    with serving(head_folder, {"url": str(tmp_path / "db"), "max_mb": 0.07}, upstream=upstream.url) as server:
+    with serving(
+        head_folder, {"url": str(tmp_path / "db"), "max_mb": 0.07}, upstream=upstream.url, **SURE_TO_PRUNE
+    ) as server:
         upstream.reset()
         run = Agent()
-        outcomes = [run.add(listing(150, seed=number)).send(server) for number in range(9)]
+        outcomes = [run.add(own_listing(number, 150)).send(server) for number in range(9)]
         assert "pruned" in outcomes[1]
         assert "store_full" in outcomes[-1]
         assert server.http.get("/raypruner/outputs/call_0", headers=run.headers).json()["text"] == run.outputs[0]
@@ -298,11 +300,24 @@ def test_a_full_store_stops_new_pruning_and_changes_no_run(head_folder, upstream
         assert len({seen.outputs()[number] for seen in upstream.seen[number + 1 :]}) == 1
 
 
+def test_a_run_keeps_its_bytes_on_a_full_disk_and_long_after_max_days(url, head_folder, upstream, clock):
+    run = Agent()
+    with serving(head_folder, url, upstream=upstream.url, budget=0.6) as server:
+        assert run.add().send(server) == "pruned=1"
+    [pruned] = upstream.seen[-1].outputs()
+    clock.now += 365 * 24 * HOUR
+    with serving(head_folder, url, upstream=upstream.url, threshold=0) as server:
+        server.gateway.store.expire()
+        with no_room(url):
+            run.add("ok").post(server.http)
+    assert upstream.seen[-1].outputs() == [pruned, "ok"]
+
+
 def test_a_run_goes_on_unchanged_while_redis_is_down_and_when_it_is_back_empty(head_folder, upstream):
     run, port = Agent(), free_port()
     with redis_server(port) as process:
         wait_for(lambda: listens(port))
-        with serving(head_folder, f"redis://127.0.0.1:{port}", upstream=upstream.url) as server:
+        with serving(head_folder, f"redis://127.0.0.1:{port}", upstream=upstream.url, **SURE_TO_PRUNE) as server:
             upstream.reset()
             run.add().send(server)
             run.add().send(server)
@@ -315,7 +330,7 @@ def test_a_run_goes_on_unchanged_while_redis_is_down_and_when_it_is_back_empty(h
             with redis_server(port):
                 wait_for(lambda: listens(port))
                 run.add().send(server)
-                assert run.add("ok").send(server) == "late=1, pruned=2, short=1, unseen=1"
+                assert run.add("ok").send(server) == "pruned=2, short=1, unseen=2"
                 assert server.http.get("/raypruner/outputs/call_0", headers=run.headers).status_code == 200
     for number in range(4):
         assert len({seen.outputs()[number] for seen in upstream.seen[number + 1 :]}) == 1
