@@ -92,11 +92,10 @@ class PruningAgent(DefaultAgent):
         for item in items:  # the policy knows an output by its original text
             item.update(deepcopy(item.get("extra", {}).get("unpruned", {})))
         conversation = _conversation(items, self.model.config)
-        originals = {
-            output.place[:2]: deepcopy(items[output.place[0]][output.place[1]]) for output in conversation.outputs
-        }
+        places = {output.key: (int(output.place[0]), output.place[1]) for output in conversation.outputs}
+        originals = {(index, name): deepcopy(items[index][name]) for index, name in places.values()}
         self.model.rewrite = rewrite = self._policy.apply(conversation, self._memory, self._ask)
-        for index, name in (output.place[:2] for output in rewrite.pruned()):
+        for index, name in (places[output.key] for output in rewrite.pruned()):
             items[index].setdefault("extra", {})["unpruned"] = {name: originals[index, name]}
         for output in rewrite.decided:
             self.pruning.outcomes[rewrite.decisions[output.key].outcome] += 1

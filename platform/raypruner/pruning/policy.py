@@ -27,6 +27,7 @@ from raypruner.support.settings import Settings
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
+Fallback = TypeVar("Fallback")
 Timing = Literal["auto", "arrival", "next_turn"]
 
 
@@ -241,7 +242,7 @@ class Rewrite:
             self._policy.originals.save(output.step.output)
 
 
-def _or_else(fallback: Result, work: Callable[..., Result], *arguments: object) -> Result:
+def _or_else(fallback: Fallback, work: Callable[..., Result], *arguments: object) -> Result | Fallback:
     """A failure on one output must not change the bytes of the others."""
     try:
         return work(*arguments)
