@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -196,7 +197,9 @@ def test_a_range_is_fetched_by_the_files_own_line_numbers(server):
     assert fetch("3-4")["detail"] == "lines: expected a range within 101-300"
 
 
-def test_a_server_that_is_not_asked_for_mlflow_logs_nothing_there(monkeypatch):
+def test_totals_go_to_mlflow_only_if_it_is_asked_for(monkeypatch):
+    imported = "import sys, raypruner.cli, raypruner.proxy.app.server; print(*sys.modules)"
+    assert not {"mlflow", "ray", "torch"} & set(services.run(sys.executable, "-c", imported).split())
     assert ServeSettings().mlflow_every_s() == 0
     assert ServeSettings(mlflow_interval_s=5).mlflow_every_s() == 5
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:1")

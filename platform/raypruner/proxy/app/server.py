@@ -1,6 +1,7 @@
 """The whole server in one process, on uvicorn."""
 
 import errno
+import gc
 import socket
 
 import uvicorn
@@ -34,6 +35,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def http_server(app: ASGIApp) -> uvicorn.Server:
+    gc.freeze()  # or a request would now and then wait while the collector walks all that was loaded at the start
     # Idle connections outlast those of the SDKs, so that no agent sends on one that is closing.
     # X-Forwarded-For is not believed: the caller's address decides whether it needs a key.
     config = uvicorn.Config(

@@ -1,5 +1,6 @@
 """Where a request goes. It may choose among the addresses in the settings, and can never give one."""
 
+import functools
 import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
@@ -24,6 +25,7 @@ _HEADERS = {
     "openai": ("openai-organization", "openai-project", "openai-beta", "chatgpt-account-id", "originator"),
     "another provider": ("api-key", "x-goog-api-key"),
 }
+_parsed = functools.cache(httpx.URL)
 
 
 def without_run_prefix(http: Request) -> Request | None:
@@ -40,7 +42,7 @@ def url_for(http: Request, credentials: Mapping[str, str], settings: ServeSettin
     if path[:1] not in (b"/", b"") or ".." in http.scope["path"].split("/"):
         raise HTTPException(400, "the path must start with / and hold no ..")
     name = _choose_upstream(http, credentials, settings) if settings.upstream == AUTO else None
-    url = httpx.URL(settings.upstreams[name] if name else settings.upstream or "")
+    url = _parsed(settings.upstreams[name] if name else settings.upstream or "")
     base = url.raw_path.partition(b"?")[0].rstrip(b"/")
     # Both base URLs were written with /v1, or the agent's was and ChatGPT's has none.
     if path.startswith(b"/v1/") and (base.endswith(b"/v1") or name == "chatgpt"):
