@@ -85,8 +85,9 @@ class Ledger:
     def remember(self, decisions: Mapping[str, Decision], wanted: Sequence[str] = ()) -> dict[str, Decision]:
         """Keep these decisions in this process too, and return the `wanted` ones that it has."""
         with self._lock:
+            changed = {name: one for name, one in decisions.items() if self._remembered.get(name) is not one}
             with contextlib.suppress(ValueError):  # larger than the whole cache
-                self._remembered.update(decisions)
+                self._remembered.update(changed)
             return {name: self._remembered[name] for name in wanted if name in self._remembered}
 
 

@@ -58,14 +58,14 @@ class Names(NamedTuple):
     """It stands for the call's id and the output's text."""
 
 
-def names_in(conversation: Conversation) -> Iterator[Names]:
-    """Yield the names of each output. They leave out the system prompt, which agents change during a run."""
+def names_in(conversation: Conversation, outputs: Sequence[Output]) -> Iterator[Names]:
+    """Yield the names of these outputs. They leave out the system prompt, which agents change during a run."""
     messages, history, hashed = conversation.messages, hashlib.sha256(), 0
     seen: Counter[str] = Counter()
-    for output in conversation.outputs:
+    for output in outputs:
         step, new = output.step, messages[hashed : output.index]
-        history.update("".join([*(one.digest for one in new if one.role != "system"), output.key]).encode())
-        exact, content = history.hexdigest()[:32], digest(step.call.id, step.output)
+        history.update("".join([one.digest for one in new if one.role != "system"]).encode())
+        exact, content = digest(history.hexdigest(), output.key), digest(step.call.id, step.output)
         hashed, reply = output.index, step.reply.digest[:16] if step.reply else ""
         seen[content] += 1
         yield Names(f"{exact}-{reply}", exact, f"{content}-{reply}", f"{content}.{seen[content]}")

@@ -29,6 +29,9 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 Fallback = TypeVar("Fallback")
 Timing = Literal["auto", "arrival", "next_turn"]
+# Most outputs are this short. They need no stored decision to stay whole.
+_TINY_CHARS = 300
+_SHORT = Decision("short")
 
 
 class PolicySettings(Settings):
@@ -68,7 +71,9 @@ class Rewrite:
         self.on_arrival = policy.settings.timing != "next_turn"
         self._bound = conversation.has_bound_thinking(model_binds)
         self._may_defer = policy.settings.timing == "auto" and not conversation.is_append_only(model_binds)
-        self._names = {one.key: names for one, names in zip(conversation.outputs, names_in(conversation), strict=True)}
+        tiny = min(_TINY_CHARS, policy.guards.min_chars)
+        named = [one for one in conversation.outputs if len(one.step.output) >= tiny]
+        self._names = {one.key: names for one, names in zip(named, names_in(conversation, named), strict=True)}
         self._start = digest("start", conversation.run)
         self._known: Mapping[str, Decision] = {}
         self._asked: dict[str, Asked] = {}
@@ -86,16 +91,19 @@ class Rewrite:
 
     def due(self) -> Iterator[Output]:
         """Follow the earlier decisions, and yield each output whose lines must be chosen and given to `settle`."""
-        outputs = self.conversation.outputs
+        outputs = [output for output in self.conversation.outputs if output.key in self._names]
         if not self.conversation.turn_starts:
             self.memory.put({self._start: Decision("started", after_reading=time.time())})
         if outputs:
             self._known = self.memory.get([self._start, *(name for names in self._names.values() for name in names)])
         recalled = {output.key: self._recall(output) for output in outputs}
         old = self.memory.of_format_1([one for one in outputs if one.turns_since and not recalled[one.key]])
-        for output in outputs:
-            decision = recalled[output.key] or old.get(output.key)
-            if decision and decision.outcome != FIRST_READ:
+        for output in self.conversation.outputs:
+            decision = recalled.get(output.key) or old.get(output.key)
+            if output.key not in self._names:
+                self.decisions[output.key] = _SHORT
+                self.decided += [] if output.turns_since else [output]
+            elif decision and decision.outcome != FIRST_READ:
                 self._follow(output, decision)
             elif not self.memory.available:
                 # The model may have had it whole, so it stays whole.
@@ -207,7 +215,11 @@ class Rewrite:
         for one in self.conversation.outputs:
             if one is output:
                 break
-            if one.key in self.decisions and len(one.step.output) <= self._policy.guards.max_chars:
+            if (
+                one.key in self._names
+                and one.key in self.decisions
+                and len(one.step.output) <= self._policy.guards.max_chars
+            ):
                 found.append(
                     Earlier(one.key, self._names[one.key].content, one.step, self.decisions[one.key], one.turns_since)
                 )
