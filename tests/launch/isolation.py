@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import pty
+import re
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -58,8 +62,22 @@ def private_network():
             yield listener, enter
 
 
+class Terminal:
+    def __init__(self, descriptor, process):
+        self._descriptor, self.process, self.screen = descriptor, process, ""
+
+    def type(self, keys, until):
+        """Types the keys, and reads until the text `until` appears."""
+        before, deadline = len(self.screen), time.monotonic() + 90
+        os.write(self._descriptor, keys.encode())
+        while until not in self.screen[before:]:
+            assert time.monotonic() < deadline, re.sub(r"\x1b\[[\d;?]*\w", " ", self.screen)[-2000:]
+            if select.select([self._descriptor], [], [], 1)[0]:
+                self.screen += os.read(self._descriptor, 65536).decode(errors="replace")
+
+
 class Desk:
-    """One user's home and project. Leaving it ends the proxies that were started there."""
+    """One user's home and project. Leaving it ends what was started there."""
 
     raypruner_run = (sys.executable, "-m", "raypruner", "run")
 
@@ -67,7 +85,7 @@ class Desk:
         self.home, self.project, self.programs = folder / "home", folder / "project", folder / "bin"
         for one in (self.home, self.project, self.programs, folder / "tmp"):
             one.mkdir(parents=True)
-        self._enter = list(enter)
+        self._enter, self._started = list(enter), []
         self.environment = {
             "HOME": str(self.home),
             "TMPDIR": str(folder / "tmp"),
@@ -83,12 +101,18 @@ class Desk:
         return self
 
     def __exit__(self, *error):
+        for process in self._started:
+            process.terminate()
+            process.wait(60)
         self.stop_proxies()
 
     def proxies(self):
         """The addresses of those that are running."""
-        folders = map(ProxyFolder, self.home.glob("raypruner/proxies/*"))
-        return [address for folder in folders if (address := folder.live_address())]
+        addresses = []
+        for folder in map(ProxyFolder, self.home.glob("*/proxies/*")):
+            with folder.turn():
+                addresses.append(folder.live_address())
+        return list(filter(None, addresses))
 
     def stop_proxies(self):
         for address in self.proxies():
@@ -113,7 +137,20 @@ class Desk:
     def start(self, *command, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         words = [*self._enter, *map(str, command)]
-        return subprocess.Popen(words, env=self.environment, cwd=self.project, **pipes | options)
+        self._started.append(subprocess.Popen(words, env=self.environment, cwd=self.project, **pipes | options))
+        return self._started[-1]
+
+    @contextlib.contextmanager
+    def terminal(self, *command):
+        ours, theirs = pty.openpty()
+        termios.tcsetwinsize(ours, (50, 200))
+        self.environment["TERM"] = "xterm-256color"
+        process = self.start("setsid", "--ctty", *command, stdin=theirs, stdout=theirs, stderr=theirs)
+        try:
+            yield Terminal(ours, process)
+        finally:
+            os.close(theirs)
+            os.close(ours)  # which hangs up
 
     def run(self, *command, timeout=240):
         with self.start(*command) as process:

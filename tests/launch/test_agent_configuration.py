@@ -11,6 +11,7 @@ from raypruner.launch.child import find_program
 from raypruner.launch.command import CannotProxy, Command, Connection
 
 MINE, OTHER = "https://gateway.example/llm", "https://other.example"
+ANCHORED = {"env": {"ANTHROPIC_BASE_URL": MINE}, "permissions": {"deny": ["Edit(/secrets/**)"]}}
 BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_BEARER_TOKEN_BEDROCK": "made-up"}
 VERTEX = {"CLAUDE_CODE_USE_VERTEX": "true"}
 
@@ -39,7 +40,7 @@ def connect(name, *arguments, program=None, **environment):
 
 def test_claude_gets_a_base_url_tool_search_and_the_originals():
     _, command = connect("claude", "Fix it.", "--", "--settings", KEEP="me")
-    assert command.arguments == ["--add-dir=/originals", "Fix it.", "--", "--settings"]
+    assert command.arguments == ["--allowedTools=Read(//originals/**)", "Fix it.", "--", "--settings"]
     assert command.environment == {"KEEP": "me", "ANTHROPIC_BASE_URL": "via:anthropic", "ENABLE_TOOL_SEARCH": "true"}
 
 
@@ -75,10 +76,11 @@ def test_claude_keeps_its_provider(variables, name, upstream):
         ("claude", [], {"CLAUDE_CODE_CLIENT_CERT": "a.pem"}, "client certificate"),
         ("claude", ["--bg", "Fix it."], {}, "background"),
         ("claude", ["--settings", "missing.json"], {}, "--settings"),
+        ("claude", ["--settings", json.dumps(ANCHORED)], {}, "relative to itself"),
         ("codex", ["--oss"], {}, "--oss"),
         ("codex", ["-c", "model_provider=ollama"], {}, "ollama"),
         ("opencode", ["run", "--attach", "http://localhost:4096"], {}, "--attach"),
-        ("opencode", [], {}, "`opencode debug config` failed"),
+        ("opencode", [], {}, "`opencode models --verbose` failed"),
     ],
 )
 def test_a_set_up_that_the_proxy_would_break_is_named(name, arguments, variables, reason):
@@ -143,7 +145,7 @@ def test_codex_keeps_its_providers_and_profiles():
 
 
 def test_mini_keeps_the_base_urls_of_its_variables_and_dotenv_files():
-    write(".config/mini-swe-agent/.env", f"ANTHROPIC_BASE_URL='{MINE}'\nOPENAI_API_BASE={MINE}")
+    write(".config/mini-swe-agent/.env", f"ANTHROPIC_BASE_URL='{MINE}/v1/messages'\nOPENAI_API_BASE={MINE}")
     environment = connect("mini", OPENAI_API_BASE=OTHER)[1].environment
     assert (environment["ANTHROPIC_API_BASE"], environment["OPENAI_BASE_URL"]) == (f"via:{MINE}", f"via:{OTHER}")
     write(".env", f"OPENAI_BASE_URL={OTHER}/2")

@@ -56,7 +56,7 @@ class Connection:
 
     urls: Mapping[str, str]
     """The proxy's URL for each of the agent's upstreams."""
-    originals: Path | None
+    originals: Path
     """The folder from which the agent reads hidden lines back."""
     scratch: Path
     """A private folder that lasts as long as the run."""

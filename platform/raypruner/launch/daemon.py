@@ -1,5 +1,6 @@
 """The process of a shared proxy. It ends by itself, a while after its last run and its last request."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -10,9 +11,10 @@ import time
 from pathlib import Path
 
 import uvicorn
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from raypruner.cluster.local import prepare_process
 from raypruner.launch.proxy_folder import Address, ProxyFolder
 from raypruner.proxy.access import Access
 from raypruner.proxy.app.server import http_server, listen, local_app
@@ -79,7 +81,7 @@ def _serve_while_needed(
         serving.acquire()
         while serving.is_locked:
             time.sleep(_CHECK_S)
-            with folder.turn():
+            with contextlib.suppress(Timeout), folder.turn():
                 if folder.has_runs():
                     app.touch()
                 elif app.is_idle_for(linger_s):
@@ -90,6 +92,7 @@ def _serve_while_needed(
 
 def main() -> None:
     """Read the order from standard input: the arguments of a process are public, and a URL may be a secret."""
+    prepare_process()
     order = json.load(sys.stdin)
     try:
         serve(

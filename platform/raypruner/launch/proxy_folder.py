@@ -13,6 +13,8 @@ from filelock import FileLock, Timeout
 
 from raypruner.support.storage import write_bytes
 
+START_S = 120
+
 
 @dataclass(frozen=True)
 class Address:
@@ -31,13 +33,14 @@ class ProxyFolder:
 
     def turn(self) -> FileLock:
         """Return the lock under which a run joins or starts the proxy, and under which the proxy decides to end."""
-        return FileLock(self.path / "turn.lock")
+        return FileLock(self.path / "turn.lock", timeout=START_S + 10)
 
     def serving(self) -> FileLock:
         """Return the lock that the proxy holds while it takes new runs."""
         return FileLock(self.path / "serving.lock", thread_local=False)
 
     def live_address(self) -> Address | None:
+        """Needs `turn()`, or one caller's look at the lock would pass for the proxy."""
         return self.last_address() if _is_held(self.serving()) else None
 
     def last_address(self) -> Address | None:

@@ -6,7 +6,8 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from raypruner.launch.agents import AGENTS
@@ -22,8 +23,8 @@ from raypruner.support.digest import digest
 from raypruner.support.errors import UserError, summary
 from raypruner.support.settings import load_settings
 
-# An agent's own commands inherit the proxy's URLs. With this, a run among them finds the upstreams behind those.
-_REPLACED_URLS = "RAYPRUNER_REPLACED_URLS"
+# An agent's own commands inherit our variables, and may start another run. This one says what each was before.
+_REPLACED = "RAYPRUNER_REPLACED"
 
 
 def run_agent(program: str, arguments: Sequence[str], overrides: Sequence[str], linger_s: float) -> int:
@@ -44,12 +45,12 @@ def run_agent(program: str, arguments: Sequence[str], overrides: Sequence[str], 
         except Exception as error:  # whatever is wrong with the proxy, the user still gets their agent
             reason = str(error) if isinstance(error, CannotProxy) else f"the proxy did not start: {summary(error)}"
             say(f"raypruner: starting {name} without pruning: {reason}")
-            code, line = run_in_foreground(command), f"nothing was pruned: {reason}"
+            code, line = run_in_foreground(command), f"saved nothing: {reason}"
         else:
             code = run_in_foreground(command)
             line = _what_was_saved(address, settings, run)
     with contextlib.suppress(OSError):  # the terminal may have closed
-        say(f"raypruner: {line.removeprefix('raypruner: ')}")
+        say(f"raypruner: {line}")
     return code
 
 
@@ -61,33 +62,37 @@ def _connect(
     kind: AgentKind, command: Command, run: str, overrides: Sequence[str], linger_s: float, stack: contextlib.ExitStack
 ) -> tuple[Command, Address]:
     """Return the command that uses the proxy, which runs until `stack` closes."""
-    agent, outer = kind.read(command), json.loads(command.environment.get(_REPLACED_URLS, "{}"))
-    settings = load_settings(ServeSettings, None, overrides)
-    targets = {upstream: _behind(upstream, outer) for upstream in agent.upstreams}
-    names = {target: _name_of(target, settings) for target in targets.values()}
-    own_urls = sorted(f"upstreams.{name}={target}" for target, name in names.items() if name != target)
+    command = _without_outer_run(command)
+    agent, settings = kind.read(command), load_settings(ServeSettings, None, overrides)
+    names = {upstream: _name_of(upstream, settings) for upstream in agent.upstreams}
+    own_urls = sorted(f"upstreams.{name}={upstream}" for upstream, name in names.items() if name != upstream)
     proxy = SharedProxy([*overrides, *own_urls], agent.variables, linger_s)
-    if originals := originals_folder(settings.store):
-        originals.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (originals := originals_folder(settings.store)).mkdir(mode=0o700, parents=True, exist_ok=True)
     address = stack.enter_context(proxy.joined(run))
     scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=proxy.folder.path, ignore_cleanup_errors=True))
-    urls = {upstream: f"{address.url}/raypruner/run/{run}/{names[target]}" for upstream, target in targets.items()}
-    replaced = outer | {urls[upstream]: target for upstream, target in targets.items()}
-    command = agent.connect(Connection(urls, originals, Path(scratch)))
-    return command.with_variables({_REPLACED_URLS: json.dumps(replaced)}), address
+    urls = {upstream: f"{address.url}/raypruner/run/{run}/{name}" for upstream, name in names.items()}
+    connected = agent.connect(Connection(urls, originals, Path(scratch)))
+    changes = connected.environment.items() - command.environment.items()
+    replaced = {name: [digest(value), agent.variables.get(name)] for name, value in changes}
+    return connected.with_variables({_REPLACED: json.dumps(replaced)}), address
 
 
-def _behind(upstream: str, outer: Mapping[str, str]) -> str:
-    return outer.get(upstream.removesuffix("/v1"), upstream)
+def _without_outer_run(command: Command) -> Command:
+    """Give back the variables that an outer run has replaced, so that no request passes two proxies."""
+    environment = dict(command.environment)
+    for name, (ours, original) in json.loads(environment.pop(_REPLACED, "{}")).items():
+        if digest(environment.get(name)) == ours:
+            environment[name] = original
+    return replace(command, environment={name: value for name, value in environment.items() if value is not None})
 
 
-def _name_of(target: str, settings: ServeSettings) -> str:
+def _name_of(upstream: str, settings: ServeSettings) -> str:
     """Return the name under which the proxy knows an upstream. No request can name a URL."""
-    if target == "auto" or target in settings.upstreams:
-        return target
-    if not can_forward_to(target):
+    if upstream == "auto" or upstream in settings.upstreams:
+        return upstream
+    if not can_forward_to(upstream):
         raise CannotProxy("the agent's base URL is not a plain http(s) URL without a password or query")
-    return f"url-{digest(target)[:12]}"
+    return f"url-{digest(upstream)[:12]}"
 
 
 def _what_was_saved(address: Address, settings: ServeSettings, run: str) -> str:
@@ -95,4 +100,4 @@ def _what_was_saved(address: Address, settings: ServeSettings, run: str) -> str:
         flush_savings(address)
         return closing_line(settings.store, run)
     except Exception as error:  # the agent's exit code matters more
-        return f"the savings could not be read: {summary(error)}"
+        return f"cannot say what was saved: {summary(error)}"

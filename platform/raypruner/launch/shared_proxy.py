@@ -13,15 +13,16 @@ from pathlib import Path
 
 import raypruner
 from raypruner.launch.command import CannotProxy
-from raypruner.launch.proxy_folder import Address, ProxyFolder
+from raypruner.launch.proxy_folder import START_S, Address, ProxyFolder
 from raypruner.proxy.settings import ServeSettings
 from raypruner.support.console import say
 from raypruner.support.digest import digest
 from raypruner.support.errors import redact
+from raypruner.support.processes import listens
 from raypruner.support.settings import load_settings
 from raypruner.support.storage import make_private, user_folder
 
-_NOTICE_S, _START_S, _WATCH_S, _RESTARTS = 5, 120, 0.5, 5
+_NOTICE_S, _WATCH_S, _RESTARTS = 5, 0.5, 5
 # The variables that decide how the proxy reaches a provider.
 _NETWORK_VARIABLES = (
     "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS",
@@ -48,23 +49,24 @@ class SharedProxy:
         self.folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.folder.lease(run):
             address, ended = self._find_or_start(tell_user=True), threading.Event()
-            threading.Thread(target=self._restart_after_crashes, args=(ended,), daemon=True).start()
+            threading.Thread(target=self._restart_after_crashes, args=(address, ended), daemon=True).start()
             try:
                 yield address
             finally:
                 ended.set()
 
-    def _find_or_start(self, tell_user: bool = False) -> Address:
+    def _find_or_start(self, tell_user: bool) -> Address:
         with self.folder.turn():
             return self.folder.live_address() or self._start(tell_user)
 
-    def _restart_after_crashes(self, ended: threading.Event) -> None:
+    def _restart_after_crashes(self, address: Address, ended: threading.Event) -> None:
+        """Watch the port, not the lock: a run that Ctrl-Z stopped while it held a lock would block all others."""
         restarts = 0
         while restarts < _RESTARTS and not ended.wait(_WATCH_S):
-            with contextlib.suppress(CannotProxy, OSError), self.folder.turn():
-                if not self.folder.live_address():
+            with contextlib.suppress(CannotProxy, OSError):
+                if not listens(address.port):
                     restarts += 1
-                    self._start(tell_user=False)
+                    self._find_or_start(tell_user=False)
 
     def _start(self, tell_user: bool) -> Address:
         daemon, started = self._spawn(), time.monotonic()
@@ -72,8 +74,8 @@ class SharedProxy:
             while not (address := self.folder.live_address()):
                 if daemon.poll() is not None:
                     raise CannotProxy(f"the proxy did not start: {_last_line(self.folder.log)}")
-                if time.monotonic() - started > _START_S:
-                    raise CannotProxy(f"the proxy did not start within {_START_S} s; see {self.folder.log}")
+                if time.monotonic() - started > START_S:
+                    raise CannotProxy(f"the proxy did not start within {START_S} s; see {self.folder.log}")
                 if tell_user and time.monotonic() - started > _NOTICE_S:
                     tell_user = False
                     say("raypruner: waiting for the proxy to start")

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from raypruner.launch.command import CannotProxy, Command, Connection, bypass_http_proxy
@@ -41,13 +42,21 @@ class Claude:
         command = self._command.with_variables(changes)
         if changes.keys() & self._configured.keys():
             # Settings files win over the environment, and the last --settings wins over them and any earlier one.
+            if re.search(r"\(/[^/]", json.dumps(self._own_settings.get("permissions"))):
+                raise CannotProxy("--settings has rules for paths relative to itself, which a copy would change")
             settings = self._own_settings | {"env": table(self._own_settings, "env") | changes}
             (path := connection.scratch / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
             command = command.with_arguments([f"--settings={path}"], after=["--settings"])
-        if connection.originals:
-            # Without `=` the option would also take the user's prompt for a folder.
-            command = command.with_arguments([f"--add-dir={connection.originals}"])
-        return command
+        # --add-dir would also allow writing, and would ask the user in every session whether they trust the folder.
+        # Without `=` the option would take the user's prompt for another rule.
+        return command.with_arguments([f"--allowedTools={_read_rule(connection.originals)}"])
+
+
+def _read_rule(folder: PurePath) -> str:
+    """An absolute path starts with two slashes, a Windows drive is written as `/c`, and the rest is a pattern."""
+    path = re.sub(r"^([A-Za-z]):", lambda drive: f"/{drive[1].lower()}", folder.as_posix())
+    pattern = re.sub(r"[][*()]", "?", path)  # an escaped parenthesis would still end the rule
+    return f"Read(/{pattern}/**)"
 
 
 def _endpoint(variables: Mapping[str, str]) -> tuple[str, str]:

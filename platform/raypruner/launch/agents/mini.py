@@ -30,7 +30,8 @@ class Mini:
         for spec in (*self._default_specs, *command.values(*_CONFIG)):
             self._in_config |= self._urls_in(spec)
         self._in_variables = {
-            names[0]: next(filter(None, map(self.variables.get, names)), maker) for maker, names in _VARIABLES.items()
+            names[0]: _base(next(filter(None, map(self.variables.get, names)), maker))
+            for maker, names in _VARIABLES.items()
         }
         self.upstreams = set((self._in_config or self._in_variables).values())
 
@@ -52,7 +53,12 @@ class Mini:
             path = Path(spec).with_suffix(".yaml")
             path = path if path.exists() else Path(self.variables.get("MSWEA_CONFIG_DIR", ".")) / path
             options = table(read_config(path, yaml.safe_load), "model", "model_kwargs")
-        return {key: str(options[key]) for key in _URL_KEYS if options.get(key)}
+        return {key: _base(str(options[key])) for key in _URL_KEYS if options.get(key)}
+
+
+def _base(url: str) -> str:
+    """LiteLLM also takes the whole URL of Anthropic's route, which it will add to the proxy's."""
+    return url.removesuffix("/v1/messages")
 
 
 def _dotenv_variables(command: Command) -> dict[str, str]:

@@ -38,9 +38,11 @@ class Opencode:
             raise CannotProxy("with --attach, the requests come from a server that is running already")
         self._command, self.variables = command, command.environment
         with ThreadPoolExecutor() as pool:
-            config, listing = pool.map(self._ask, (["debug", "config"], ["models", "--verbose"]))
+            # Two processes must not create or migrate opencode's database at once.
+            config = pool.submit(self._ask, "debug", "config", OPENCODE_DB=":memory:")
+            listing = self._ask("models", "--verbose")
         try:
-            self._content, self._config = json.loads(self.variables.get(_CONTENT) or "{}"), json.loads(config)
+            self._content, self._config = json.loads(self.variables.get(_CONTENT) or "{}"), json.loads(config.result())
             models = [json.loads(text) for text in _MODEL.findall(listing)]
         except ValueError:
             raise CannotProxy(f"opencode's configuration, or {_CONTENT}, is not plain JSON") from None
@@ -53,13 +55,12 @@ class Opencode:
         content = self._content
         for place, upstream in self._urls.items():
             _put(content, place, connection.urls[upstream] + ("/v1" if upstream in _MAKERS else ""))
-        if connection.originals:
-            # The last rule that matches wins. A rule without a pattern would be lost in the merge, so it gets one.
-            if isinstance(content.get("permission"), str):
-                content["permission"] = {"*": content["permission"]}
-            rules = table(self._config, "permission").get("external_directory", {})
-            rules = {"*": rules} if isinstance(rules, str) else rules
-            _put(content, ("permission", "external_directory"), rules | {str(connection.originals / "*"): "allow"})
+        # The last rule that matches wins. A rule without a pattern would be lost in the merge, so it gets one.
+        if isinstance(content.get("permission"), str):
+            content["permission"] = {"*": content["permission"]}
+        rules = table(self._config, "permission").get("external_directory", {})
+        rules = {"*": rules} if isinstance(rules, str) else rules
+        _put(content, ("permission", "external_directory"), rules | {str(connection.originals / "*"): "allow"})
         return self._command.with_variables({_CONTENT: json.dumps(content), **bypass_http_proxy(self.variables)})
 
     def _places_of_urls(self, models: list[dict[str, Any]]) -> dict[tuple[str, ...], str]:
@@ -68,7 +69,8 @@ class Opencode:
         for model in models:
             providers.setdefault(model["providerID"], {})[model["id"]] = self._upstream_of(model)
         data = Path(self.variables.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-        logins, places = read_config(data / "opencode" / "auth.json", json.loads), {}
+        logins = read_config(data / "opencode" / "auth.json", json.loads)
+        places: dict[tuple[str, ...], str] = {}
         for provider, upstreams in providers.items():
             if table(logins, provider).get("type") == "oauth" and provider not in _MAKERS:
                 continue  # its plugin chooses the address, as GitHub Copilot's does
@@ -90,14 +92,14 @@ class Opencode:
             return maker
         return url if can_forward_to(url) else ""
 
-    def _ask(self, question: list[str]) -> str:
+    def _ask(self, *question: str, **variables: str) -> str:
         # To a file, since opencode may end before a pipe has taken all of a long answer.
         with tempfile.TemporaryFile("w+", encoding="utf-8") as answer:
             try:
                 subprocess.run(
                     [*self._command.program, *question, "--pure"],
                     cwd=self._project(),
-                    env={**self.variables, "OPENCODE_DISABLE_MODELS_FETCH": "true"},
+                    env={**self.variables, **variables, "OPENCODE_DISABLE_MODELS_FETCH": "true"},
                     stdin=subprocess.DEVNULL,
                     stdout=answer,
                     stderr=subprocess.DEVNULL,
