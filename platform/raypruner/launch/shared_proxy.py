@@ -35,7 +35,7 @@ class SharedProxy:
 
     def __init__(self, overrides: Sequence[str], variables: Mapping[str, str], linger_s: float) -> None:
         self._network = {name: value for name, value in variables.items() if name.upper() in _NETWORK_VARIABLES}
-        self._overrides, self._linger_s = overrides, linger_s
+        self._overrides, self._linger_s, self._starts = overrides, linger_s, 0
         settings = load_settings(ServeSettings, None, overrides)
         code = [raypruner.__version__, raypruner.__file__, sys.executable]
         # The same relative path is another file in another folder.
@@ -61,14 +61,13 @@ class SharedProxy:
 
     def _restart_after_crashes(self, address: Address, ended: threading.Event) -> None:
         """Watch the port, not the lock: a run that Ctrl-Z stopped while it held a lock would block all others."""
-        restarts = 0
-        while restarts < _RESTARTS and not ended.wait(_WATCH_S):
+        while self._starts <= _RESTARTS and not ended.wait(_WATCH_S):
             with contextlib.suppress(CannotProxy, OSError):
                 if not listens(address.port):
-                    restarts += 1
                     self._find_or_start(tell_user=False)
 
     def _start(self, tell_user: bool) -> Address:
+        self._starts += 1
         daemon, started = self._spawn(), time.monotonic()
         try:
             while not (address := self.folder.live_address()):
