@@ -245,14 +245,17 @@ def test_with_no_path_it_finds_the_users_own_logs(printed, tmp_path, monkeypatch
 
 @pytest.mark.skipif(not find_spec("headroom"), reason="needs headroom-ai")
 def test_headroom_rewrites_a_table_offline(tmp_path):
-    """It runs in a process of its own, since it is set up through the environment."""
+    """It runs in a process of its own, since it is set up through the environment. Any connection ends it."""
     rows = json.dumps([{"id": number, "status": "ok", "region": "north"} for number in range(300)], indent=1)
-    agent = Agent(model=CLAUDE).add(rows, "curl localhost/items").add("done")
+    agent = Agent().add(rows, "curl localhost/items").add("done")
     log = write_jsonl(tmp_path / "run.jsonl", [agent.body()])
     script = (
-        "import sys; from raypruner.evaluation.replay import ReplaySettings;"
+        "import os, sys; network = ('socket.getaddrinfo', 'socket.connect');"
+        "sys.addaudithook(lambda event, _: event in network and os._exit(9));"
+        "from raypruner.evaluation.replay import ReplaySettings;"
         "from raypruner.evaluation.replay_report import replay_logs;"
-        "print(replay_logs(sys.argv[1:], ReplaySettings(), [], ['headroom'], None).pruners['headroom']['cost_saved'])"
+        "print(replay_logs(sys.argv[1:], ReplaySettings(model='gpt-5.6'), [], ['headroom'], None)"
+        ".pruners['headroom']['cost_saved'])"
     )
     home = {"HOME": str(tmp_path), "PYTHONPATH": ":".join(sys.path)}
     assert float(subprocess.check_output([sys.executable, "-c", script, log], env=home)) > 0.2

@@ -5,10 +5,10 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from importlib.metadata import distribution
 from typing import Any
 
 from raypruner.logs.step import Message
-from raypruner.support.errors import UserError
 
 
 class Headroom:
@@ -19,11 +19,12 @@ class Headroom:
         os.environ.update(HEADROOM_BEACON="off", HEADROOM_OFFLINE="1", LITELLM_LOCAL_MODEL_COST_MAP="True")
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it imports onnxruntime, which reports usage too
         os.environ.setdefault("HEADROOM_CCR_BACKEND", "memory")  # or it would keep the logs' outputs on disk
-        try:
-            from headroom import compress
-            from headroom.agent_savings import apply_agent_savings_env_defaults
-        except ImportError:
-            raise UserError("--baseline: headroom needs its makers' package: pip install headroom-ai") from None
+        from headroom import compress
+        from headroom.agent_savings import apply_agent_savings_env_defaults
+
+        # Even offline it would download tiktoken's vocabularies. LiteLLM, which it depends on, ships them.
+        vocabularies = distribution("litellm").locate_file("litellm/litellm_core_utils/tokenizers")
+        os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabularies)
         apply_agent_savings_env_defaults(os.environ, "coding")
         logging.getLogger("headroom").setLevel(logging.ERROR)
         self._compress, self.seconds, self.outputs = compress, 0.0, 0

@@ -19,6 +19,7 @@ from raypruner.evaluation.replay_sizes import Turn, measure_sizes
 from raypruner.evaluation.uses import FirstUses
 from raypruner.logs.run import Run
 from raypruner.logs.step import Message, Step
+from raypruner.logs.usage import Usage
 from raypruner.pruning.cache import CacheKind, CacheSettings, PromptCache, shared_messages, usual_misses
 from raypruner.pruning.memory import Memory
 from raypruner.pruning.policy import Policy, PolicySettings
@@ -72,12 +73,11 @@ class Replay:
             run.messages, count_tokens or (lambda text: len(text) / self.tariff.chars_per_token)
         )
         self.turns, self._uses = self._sizes.turns, FirstUses(run)
-        self._kind = self._settings.cache.kind or self.tariff.cache or self._kind_from_usage()
+        usages = [] if self._settings.model else [turn.usage for turn in self.turns if turn.usage]
+        kind = self._settings.cache.kind
         # Some providers and gateways have no cache at all.
-        usages = [] if self._settings.model or self._settings.cache.kind else [t.usage for t in self.turns if t.usage]
-        if is_uncached := len(usages) >= _TURNS_TO_TELL and not any(one.cache_read + one.cache_write for one in usages):
-            self._kind = "automatic"
-        self._is_uncached = is_uncached
+        self._is_uncached = not kind and len(usages) >= _TURNS_TO_TELL and all(u.prompt == u.input for u in usages)
+        self._kind = kind or ("automatic" if self._is_uncached else self.tariff.cache or _kind_of_cache(usages))
 
     @cached_property
     def unpruned(self) -> Totals:
@@ -140,7 +140,7 @@ class Replay:
         """Return the request's messages, and how many of them precede its breakpoint."""
         parts: list[_Part] = [(size, None) for size in self._sizes.tokens[: turn.start]]
         for place, text in prompt.changed.items():
-            parts[place] = parts[place][0] + self._growth(place, text), text
+            parts[place] = (self._sizes.tokens[place] + self._growth(place, text), text)
         for place in reversed(fetched):
             parts.insert(place, (fetched[place], "fetched"))
         mark = len(parts) if prompt.stable is None else prompt.stable + sum(place <= prompt.stable for place in fetched)
@@ -157,9 +157,9 @@ class Replay:
         prices = prices_for(self._settings.model or turn.model or self.model, self._settings.prices)
         return prices.for_lifetimes(turn.usage) if turn.usage and not self._settings.model else prices
 
-    def _kind_from_usage(self) -> CacheKind:
-        usages = [turn.usage for turn in self.turns if turn.usage]
-        return "automatic" if usages and not any(usage.cache_write for usage in usages) else "breakpoints"
+
+def _kind_of_cache(usages: Sequence[Usage]) -> CacheKind:
+    return "automatic" if usages and not any(usage.cache_write for usage in usages) else "breakpoints"
 
 
 _Part = tuple[float, str | None]
@@ -167,7 +167,7 @@ _Part = tuple[float, str | None]
 
 
 class _Bill:
-    """The requests of one run, each charged against the one before."""
+    """The bill charges each request of one run against the one before."""
 
     def __init__(self, settings: CacheSettings, kind: CacheKind) -> None:
         self._cache, self._before = PromptCache(settings, kind), list[_Part]()

@@ -33,16 +33,11 @@ from raypruner.pruning.policy import Rewrite
 from raypruner.pruning.prices import MOST_DENSITY, PriceSettings, prices_for, tariff_of
 
 logger = logging.getLogger(__name__)
-_MOST_WAITING, _COUNTED_CHARS, _MOST_COMPRESSED_BYTES, _SHOWN_CHARS = 64, 2**20, 4 * 2**20, 200
+_MOST_WAITING, _MOST_COMPRESSED_BYTES, _SHOWN_CHARS = 64, 4 * 2**20, 200
 # A message's place among the prompt's tokens is an estimate, so a cache hit that ends this near it has reached it.
 _NEAR = 0.9
 # The console says that a run is not being pruned once it has had this many outputs.
 _OUTPUTS_TO_WARN = 5
-
-
-def count_tokens(count: Callable[[str], int], text: str) -> int:
-    """A very long text is scaled up from its start, since a tokenizer needs 100 times its size in memory."""
-    return count(text) if len(text) <= _COUNTED_CHARS else count(text[:_COUNTED_CHARS]) * len(text) // _COUNTED_CHARS
 
 
 class Savings:
