@@ -1,24 +1,21 @@
-# The head that ships in the package: see docs/model-card.md.
-backbone:
-  model: HuggingFaceTB/SmolLM2-135M-Instruct
-  layer: 14
-context:
-  mode: short
-  thought: true
-  max_tokens: 1024 # longer outputs are read in chunks, which keeps the time linear
+# The head that ships in the package: see docs/model-card.md. It reads no backbone.
 head:
-  kind: line
+  kind: light
   folds: 5
-  dropout: 0.4
-  rounds: 3
-  recall: 0.94
-  code_margin: 4
+  size: 64
+  projection: 16
+  rounds: 2
+  dropout: 0.15
+  recall: 0.93
+  quote_weight: 1
+  marker_chars: 16
 train:
   loss: bce
   learning_rate: 3.0e-3
   final_rate_fraction: 0
-  warmup_fraction: 0.1
-  weight_decay: 0.5
-  batch_size: 8
-  epochs: 16
+  warmup_fraction: 0.06
+  weight_decay: 0.1
+  batch_size: 24
+  epochs: 3
+  precision: float32
   select_by: last # the folds then score a head that no validation line has picked

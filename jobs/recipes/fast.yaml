@@ -1,4 +1,5 @@
-# The head behind --head fast.
+# The head behind --head fast: fewer and narrower members.
 extends: default
-backbone:
-  layer: 4
+head:
+  folds: 3
+  size: 48

@@ -1,5 +1,5 @@
 # A head that reads generation's own prefill, on a backbone that calls tools: see docs/agents.md.
-extends: default
+extends: line
 backbone:
   model: ibm-granite/granite-4.0-350m
 context:

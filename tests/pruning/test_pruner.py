@@ -9,6 +9,7 @@ import pytest
 
 from examples import AWKWARD_OUTPUTS, listing, record, step, write_jsonl
 from raypruner.heads.saved_head import SavedHead
+from raypruner.pruning.guards import GuardConfig
 from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.target import Target
 from raypruner.support.errors import UserError
@@ -18,7 +19,7 @@ from services import call
 
 @pytest.fixture(scope="module")
 def pruner(head_folder):
-    return Pruner.load(SavedHead.load(head_folder))
+    return Pruner.load(SavedHead.load(head_folder), GuardConfig(min_chars=500))
 
 
 @pytest.mark.parametrize("kind", AWKWARD_OUTPUTS)
@@ -60,7 +61,7 @@ def test_a_head_follows_its_backbone_to_a_new_folder_and_refuses_another(head_fo
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "newer raypruner"), ({"head": {"length_embedding": False}}, "not a head")],
+    [({"format_version": 3}, "newer raypruner"), ({"head": {"length_embedding": False}}, "not a head")],
 )
 def test_a_head_loads_strictly(head_folder, tmp_path, change, message):
     folder = shutil.copytree(head_folder, tmp_path / "head")
@@ -72,7 +73,7 @@ def test_a_head_loads_strictly(head_folder, tmp_path, change, message):
 def test_prune_answers_each_record_in_order(pruner, head_folder, tmp_path, capsys):
     outputs = [listing(20 + n) if n % 5 else "short\n" for n in range(20)]
     path = write_jsonl(tmp_path / "steps.jsonl", map(record, outputs))
-    assert call("prune", "--steps", path, "--head", head_folder) == 0
+    assert call("prune", "--steps", path, "--head", head_folder, "guards.min_chars=500") == 0
     printed = capsys.readouterr()
     answers = [json.loads(line) for line in printed.out.splitlines()]
     assert [answer["original_chars"] for answer in answers] == list(map(len, outputs))
@@ -84,7 +85,7 @@ def test_prune_answers_each_record_in_order(pruner, head_folder, tmp_path, capsy
 def test_prune_filters_standard_input_and_keeps_its_bytes(head_folder, monkeypatch, capsysbinary):
     error = b"OSError: caf\xe9 \xff\r\n"
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(listing().encode() + error)))
-    assert call("prune", "--goal", "Fix it.", "--head", head_folder) == 0
+    assert call("prune", "--goal", "Fix it.", "--head", head_folder, "guards.min_chars=500") == 0
     printed = capsysbinary.readouterr().out
     assert b"(filtered " in printed
     assert printed.endswith(error)
@@ -99,7 +100,9 @@ def test_prune_filters_standard_input_and_keeps_its_bytes(head_folder, monkeypat
         (["prune", "--goal", "x", "--recall", "0.9", "--budget", "0.5"], "give only one of recall and budget"),
         (["prune", "--goal", "x", "--use-next-turn"], "--use-next-turn: needs --steps"),
         (["serve", "--port", "0", "--head", "/absent"], "--head: /absent is no folder"),
-        (["train", "backbone.model=/absent"], "backbone.model: /absent is no folder"),
+        (["train", "--config=line", "backbone.model=/absent"], "backbone.model: /absent is no folder"),
+        (["train", "--config=default", "backbone.layer=4"], "a light head reads no backbone"),
+        (["train", "--config=line", "runs=logs"], "runs: only a head of kind light"),
         (["train", "data=absent.jsonl"], "absent.jsonl: no such file"),
         (["train", "train.epoch=1"], "train.epoch: unknown key"),
         (["register", "absent"], "absent: not a finished run"),

@@ -1,5 +1,5 @@
-# What the default recipe's choices are worth, by cross-validation. Each variant changes one.
-extends: default
+# What the line recipe's choices are worth, by cross-validation. Each variant changes one.
+extends: line
 sweep:
   variants:
     default: {}

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from raypruner.logs.step import Step
-from raypruner.support.storage import Location, write_bytes
+from raypruner.support.storage import Location, write_private
 
 # A run this many shards long is split after all, so that one worker never holds it whole.
 _MOST_SHARDS_PER_RUN = 8
@@ -40,7 +40,7 @@ class ShardWriter:
         with self._scratch:
             for number, entries in enumerate(self._shards(shard_steps)):
                 paths.append(folder / f"{number:06}.jsonl.gz")
-                write_bytes(paths[-1], b"".join(map(self._read, entries)))
+                write_private(paths[-1], b"".join(map(self._read, entries)))
         return paths
 
     def _shards(self, shard_steps: int) -> Iterator[list[_Entry]]:

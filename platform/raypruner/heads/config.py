@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
-from raypruner.support.errors import UserError, require
+from raypruner.support.errors import UserError, require, summary
 
 if TYPE_CHECKING:
     from raypruner.backbone.engine import Engine
@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class HeadClass(Protocol):
-    """The class methods that a kind of head provides. A kind that reads a backbone inherits them from `Network`."""
+    """The class methods that a kind of head provides. A kind that reads a backbone inherits them from `Network`.
+
+    For training, a `per_line` kind also has `cues(step)`, and one without a backbone has `network()`.
+    """
 
     def check(self, saved: "SavedHead") -> int | None:
         """Raise ValueError if the weights do not fit the config. Return the width of backbone that they need."""
@@ -28,11 +31,15 @@ class HeadKind:
     """The `module:Class`, which is imported on first use, since it may need torch."""
     per_line: bool
     """Whether it learns from a row of features and cues for each line, and not from tokens."""
+    reads_backbone: bool = True
+    format_version: int = 1
+    """The oldest format that can hold such a head, so that an older raypruner refuses it by name."""
 
 
 KINDS = {
     "token": HeadKind("raypruner.heads.token_head:Head", per_line=False),
     "line": HeadKind("raypruner.heads.line_head:LineHead", per_line=True),
+    "light": HeadKind("raypruner.heads.light.scorer:LightHead", per_line=True, reads_backbone=False, format_version=2),
 }
 
 
@@ -52,7 +59,11 @@ class HeadConfig:
     projection: int = 32
     rounds: int = 2
     weigh_length: bool = True
-    """See `LineHead.scores`."""
+    """Whether a long line must be likelier to be needed than a short one, to get the same score."""
+    quote_weight: float = 0
+    """For a light head: how much more a line is worth if the agent will quote or edit it, where a needed line is 1."""
+    marker_chars: float = 0
+    """For a light head: what a gap costs. More gives fewer and longer gaps."""
 
     def __post_init__(self) -> None:
         require(self.kind in KINDS, f"kind must be one of {', '.join(KINDS)}")
@@ -60,7 +71,9 @@ class HeadConfig:
         require(0 <= self.threshold <= 1, "threshold must be between 0 and 1")
         require(self.recall is None or 0 < self.recall < 1, "recall must be above 0 and under 1")
         require(self.code_margin >= 1, "code_margin must be at least 1")
-        require(self.folds == 1 or self.per_line, "folds needs kind=line")
+        require(self.folds == 1 or self.per_line, "folds needs kind=line or kind=light")
+        for name in ("quote_weight", "marker_chars"):
+            require(getattr(self, name) >= 0, f"{name} must not be negative")
         for name, most in (("folds", 20), ("size", 1024), ("projection", 1024), ("rounds", 8)):
             require(1 <= getattr(self, name) <= most, f"{name} must be from 1 to {most}")
 
@@ -68,9 +81,13 @@ class HeadConfig:
     def per_line(self) -> bool:
         return KINDS[self.kind].per_line
 
+    @property
+    def reads_backbone(self) -> bool:
+        return KINDS[self.kind].reads_backbone
+
     def head_class(self) -> Any:
         """Import this kind's `HeadClass`."""
         try:
             return resolve_name(KINDS[self.kind].head_class)
         except ModuleNotFoundError as error:
-            raise UserError(f"--head: a {self.kind} head needs {error.name}; install raypruner[train]") from None
+            raise UserError(f"--head: a {self.kind} head: {summary(error)}") from None

@@ -48,7 +48,7 @@ def line_chars(cues: Tensor) -> Tensor:
     return (4 * cues[:, 0].float()).expm1()
 
 
-class _Linear(nn.Module):
+class MemberLinear(nn.Module):
     """A linear layer with separate weights for each member of the ensemble."""
 
     def __init__(self, members: int, inputs: int, outputs: int) -> None:
@@ -97,11 +97,13 @@ class LineHead(Network):
         members, size = config.folds, config.size
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
-        self.projection = _Linear(members, width, config.projection)
-        self.entry = _Linear(members, config.projection + CUE_WIDTH, size)
-        self.gather = nn.ModuleList(_Linear(members, _NEIGHBOURS * size, size) for _ in range(config.rounds))
-        self.update = nn.ModuleList(_Linear(members, size, size) for _ in range(config.rounds))
-        self.exit = _Linear(members, size, 1)
+        self.projection = MemberLinear(members, width, config.projection)
+        self.entry = MemberLinear(members, config.projection + CUE_WIDTH, size)
+        self.gather = nn.ModuleList(MemberLinear(members, _NEIGHBOURS * size, size) for _ in range(config.rounds))
+        self.update = nn.ModuleList(MemberLinear(members, size, size) for _ in range(config.rounds))
+        self.exit = MemberLinear(members, size, 1)
+
+    cues = staticmethod(cue_table)
 
     @classmethod
     def untrained(cls, config: HeadConfig, features: Sequence[Callable[[], Tensor]]) -> Self:

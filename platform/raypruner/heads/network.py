@@ -1,7 +1,7 @@
 """What the heads on a backbone share: the interface of their torch module, and the scorer that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -38,6 +38,10 @@ class Batch:
     """This and the rest are for a line head, whose "tokens" are lines."""
     links: Tensor | None = None
     folds: Tensor | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.hidden)
 
 
 class Network(nn.Module, ABC):
@@ -81,6 +85,9 @@ class Network(nn.Module, ABC):
     def predict(self, batch: Batch, line_count: int, loss: Loss) -> tuple[Tensor, Tensor]:
         """Return line scores, in a row without the agent's replies and perhaps a row with them, and the losses."""
 
+    def saved_weights(self, validation: Iterable[Batch]) -> dict[str, np.ndarray]:
+        return {name: weight.cpu().numpy() for name, weight in self.state_dict().items()}
+
 
 class HeadScorer(CalibratedScorer):
     def __init__(self, saved: SavedHead, network: Network, engine: Engine | None) -> None:
@@ -101,7 +108,7 @@ class HeadScorer(CalibratedScorer):
     def read_hidden(self, output: str, hidden: Tensor, token_lines: Tensor) -> Reading:
         """Make a reading from the hidden states of the output's tokens, and the line of each."""
         reading = self.head.read(hidden, token_lines, len(split_lines(output)))
-        if not (hidden.isfinite().all() and reading.isfinite().all()):
+        if not (torch.stack(hidden.aminmax()).isfinite().all() and reading.isfinite().all()):
             raise FloatingPointError("the backbone gave non-finite features")
         return reading.cpu().numpy()
 

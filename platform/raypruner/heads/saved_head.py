@@ -14,13 +14,13 @@ from raypruner.backbone.config import RENDERING_VERSION, BackboneConfig, Context
 from raypruner.backbone.engine import Engine
 from raypruner.backbone.identity import fit, pin, width
 from raypruner.heads.calibration import Calibration
-from raypruner.heads.config import HeadClass, HeadConfig
+from raypruner.heads.config import KINDS, HeadClass, HeadConfig
 from raypruner.heads.cues import CUES_VERSION
 from raypruner.heads.scorer import Scorer
 from raypruner.support.errors import UserError, summary
 from raypruner.support.storage import Location, write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILES = _WEIGHTS, _DESCRIPTION = "head.safetensors", "head.json"
 # A file must never be able to ask for code to be run.
 _CODE = "trust_remote_code"
@@ -47,7 +47,7 @@ class SavedHead:
     def save(self, folder: Location) -> None:
         backbone = self.backbone and {key: value for key, value in asdict(self.backbone).items() if key != _CODE}
         description = {
-            "format_version": FORMAT_VERSION,
+            "format_version": KINDS[self.config.kind].format_version,
             "rendering_version": RENDERING_VERSION,
             "backbone": backbone,
             "context": asdict(self.context),

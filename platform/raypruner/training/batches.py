@@ -1,14 +1,18 @@
-"""Packed batches from the feature store: cached on the device while there is room, else streamed."""
+"""Training samples, and the loaders that pack them into batches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from raypruner.backbone.torch_engine.hardware import upload
 from raypruner.features.store import Features, FeatureStore
+from raypruner.heads.light.cues import Cues
+from raypruner.heads.light.network import CueBatch
+from raypruner.heads.light.scorer import graph_inputs
 from raypruner.heads.network import NO_FOLD, Batch
 from raypruner.heads.token_head import length_bucket
 from raypruner.support.prefetch import map_ahead
@@ -25,15 +29,48 @@ class Sample:
     """True for each line to keep."""
     line_chars: np.ndarray | None = None
     task: str = ""
-    cues: tuple[np.ndarray, np.ndarray] | None = None
-    """For a line head: see `cue_table`."""
+    cues: tuple[np.ndarray, ...] | None = None
+    """What the `cues` of a `per_line` kind of head gave."""
     fold: int = NO_FOLD
     """The member of a line head that does not learn from it."""
     shows_code: bool = False
     by_hindsight: bool = False
+    group: str = ""
+    """Its repository, or else its task."""
+    quoted: np.ndarray | None = None
+    """True for each line that the agent quotes or edits later, if that is known."""
+    is_labelled: bool = True
+    """An output without labels teaches only what is `quoted`."""
+
+
+class CueLoader:
+    """Batches for a head without a backbone, whose samples hold all that it reads."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def batches(self, groups: Sequence[Sequence[Sample]]) -> Iterator[CueBatch | None]:
+        return (self._pack(group) if group else None for group in groups)
+
+    def _pack(self, samples: Sequence[Sample]) -> CueBatch:
+        def tensor(values: ArrayLike) -> Tensor:
+            return upload(torch.from_numpy(np.asarray(values)), self._device)
+
+        inputs = graph_inputs(*(Cues(*sample.cues or ()) for sample in samples))
+        targets = [[one.labels, one.labels if one.quoted is None else one.quoted] for one in samples]
+        return CueBatch(
+            inputs={name: tensor(array) for name, array in inputs.items()},
+            lengths=tensor([len(sample.labels) for sample in samples]),
+            folds=tensor([sample.fold for sample in samples]),
+            chars=np.concatenate([np.asarray(sample.line_chars) for sample in samples]),
+            targets=tensor(np.concatenate(targets, axis=1)).float(),
+            known=tensor([(sample.is_labelled, sample.quoted is not None) for sample in samples]).T,
+        )
 
 
 class BatchLoader:
+    """Batches from the feature store, which are cached on the device while there is room, and else streamed."""
+
     def __init__(self, store: FeatureStore, device: torch.device, cache_gb: float | None) -> None:
         self._store, self._device = store, device
         self._cache: dict[str, tuple[Tensor, Tensor]] = {}

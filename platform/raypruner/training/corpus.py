@@ -51,11 +51,16 @@ class Corpus:
 
 
 def read_corpus(
-    data: str, val: str | None, split: SplitSettings, labels: LabelSettings | None = None, fan_out: FanOut = in_process
+    data: str | Sequence[str],
+    val: str | None,
+    split: SplitSettings,
+    labels: LabelSettings | None = None,
+    fan_out: FanOut = in_process,
 ) -> Corpus:
     """Labelled records are taken as they are. Raw logs are chosen from and labelled as `labels` says."""
     shards, labels = ShardWriter(), labels or LabelSettings()
-    steps, fingerprint = _read(data, labels, shards, fan_out)
+    parts = [_read(location, labels, shards, fan_out) for location in locations_in(data)]
+    steps, fingerprint = [step for found, _ in parts for step in found], "+".join(digest for _, digest in parts)
     if val is None:
         return Corpus(steps, hold_out(steps, split), fingerprint, shards)
     val_steps, val_fingerprint = _read(val, labels, shards, fan_out)
@@ -63,6 +68,10 @@ def read_corpus(
         say(f"warning: {len(shared)} tasks are in both data and val, so the scores will be too good")
     held_out = [False] * len(steps) + [True] * len(val_steps)
     return Corpus(steps + val_steps, held_out, f"{fingerprint}-{val_fingerprint}", shards)
+
+
+def locations_in(setting: str | Sequence[str] | None) -> list[str]:
+    return [setting] if isinstance(setting, str) else list(setting or ())
 
 
 def groups_of(steps: Sequence[Labelled], split: SplitSettings) -> list[str]:

@@ -24,6 +24,9 @@ def dry_run(settings: JobSettings, fan_out: FanOut = in_process) -> str:
     settings = settings.model_copy(update={"labels": settings.labels.model_copy(update={"llm": LlmSettings()})})
     with naming_storage():
         settings, corpus, storage = stages.prepare(settings, fan_out)
+        if not settings.head.reads_backbone:
+            lines = sum(len(step.labels) for step in corpus.steps)
+            return f"samples:        {len(corpus.steps):,}, with {lines:,} lines\nGPUs needed:    none, and no prefill"
         return describe(plan(settings, corpus, FeatureStore(storage / "features")), settings)
 
 

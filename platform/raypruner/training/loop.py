@@ -1,5 +1,6 @@
 """The training loop, on one process or on every rank of a torch.distributed group."""
 
+import copy
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,8 @@ from raypruner.backbone.torch_engine.hardware import compute_dtype
 from raypruner.features.store import FeatureStore
 from raypruner.heads.config import HeadConfig
 from raypruner.heads.metrics import Ranking
-from raypruner.heads.network import Batch, Network
 from raypruner.support.errors import UserError
-from raypruner.training.batches import BatchLoader, Sample
+from raypruner.training.batches import BatchLoader, CueLoader, Sample
 from raypruner.training.config import TrainConfig
 from raypruner.training.graphs import GraphedBackward
 from raypruner.training.losses import sample_losses
@@ -47,13 +47,20 @@ class Trainer:
     ) -> None:
         self._samples, self._head_config, self._config, self._device = samples, head_config, config, device
         self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        self._loader = BatchLoader(store, device, config.cache_gb)
         self._bfloat16 = compute_dtype(config.precision, device) == torch.bfloat16
 
         torch.manual_seed(config.seed)
-        features = [partial(_hidden_states, store, sample) for sample in samples]
-        self.head: Network = head_config.head_class().untrained(head_config, features).to(device)
-        keep_rate = sum(int(s.labels.sum()) for s in samples) / sum(len(s.labels) for s in samples)
+        head_class = head_config.head_class()
+        if head_config.reads_backbone:
+            self._loader: BatchLoader | CueLoader = BatchLoader(store, device, config.cache_gb)
+            head = head_class.untrained(head_config, [partial(_hidden_states, store, sample) for sample in samples])
+        else:
+            self._loader = CueLoader(device)
+            head = head_class.network()(head_config, [s.cues for s in samples], [s.group for s in samples])
+        # Each kind of network takes the batches of its own loader.
+        self.head: Any = head.to(device)
+        labels = [sample.labels for sample in samples if sample.is_labelled]
+        keep_rate = sum(int(row.sum()) for row in labels) / sum(map(len, labels))
         self._loss = partial(sample_losses, config.loss, keep_rate=keep_rate)
         parameters = list(self.head.parameters())
         self._optimizer = torch.optim.AdamW(parameters, weight_decay=config.weight_decay, fused=True)
@@ -96,9 +103,9 @@ class Trainer:
             if batch is None:
                 self._gradients.zero_()
             else:
-                backward = partial(self._graphs, self._backward) if self._graphs else self._backward
+                backward: Any = partial(self._graphs, self._backward) if self._graphs else self._backward
                 totals[0] += backward(batch, len(batch.lengths))
-                tokens += len(batch.hidden)
+                tokens += batch.rows
             self._sum_over_ranks(self._gradients).div_(len(steps[number]))
             self._gradients.mul_((config.gradient_clip / (self._gradients.norm() + 1e-6)).clamp(max=1))
             rate = rate_at(epoch * len(steps) + number, config.epochs * len(steps), config)
@@ -132,6 +139,12 @@ class Trainer:
         _, scores, losses = zip(*sorted(results, key=lambda result: result[0]), strict=True)
         return np.concatenate(scores, axis=1), float(np.concatenate(losses).mean())
 
+    def saved_weights(self, validation: Sequence[Sample]) -> dict[str, np.ndarray]:
+        """Return the best epoch's weights in the form that its kind of head is saved in."""
+        best = copy.deepcopy(self.head).eval()
+        best.load_state_dict(self.best_weights)
+        return dict(best.saved_weights(self._loader.batches(self._in_batches(validation))))
+
     def _measure(self, samples: Sequence[Sample], scores: np.ndarray) -> dict[str, float]:
         """Measure the scores. The names of those with the agent's replies begin with `next_`."""
         known = [sample.line_chars for sample in samples if sample.line_chars is not None]
@@ -163,10 +176,10 @@ class Trainer:
         size = self._config.batch_size
         return [samples[start : start + size] for start in range(0, len(samples), size)]
 
-    def _backward(self, batch: Batch, samples: int) -> Tensor:
+    def _backward(self, batch: Any, samples: int) -> Tensor:
         self._gradients.zero_()
         with self._autocast():
-            loss = self.head.losses(batch, self._loss)[:samples].sum()
+            loss: Tensor = self.head.losses(batch, self._loss)[:samples].sum()
         loss.backward()
         return loss.detach()
 

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingConfig
-from raypruner.heads.token_head import HeadConfig
+from raypruner.heads.config import HeadConfig
 from raypruner.labelling.settings import LabelSettings
 from raypruner.support.settings import Settings
 from raypruner.tracking.connection import TrackingSettings
@@ -30,7 +30,9 @@ class ResourceSettings(Settings):
 
 
 class JobSettings(Settings):
-    data: str | None = None
+    data: str | list[str] | None = None
+    runs: str | list[str] | None = None
+    """Logs of whole runs, from which a light head learns which lines an agent goes back to."""
     val: str | None = None
     storage: str | None = None
     save_to: str | None = None

@@ -15,9 +15,8 @@ from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingCon
 from raypruner.backbone.identity import fit, pin
 from raypruner.features.shards import read_shard
 from raypruner.features.store import FeatureStore
-from raypruner.heads.cues.table import cue_table
 from raypruner.support.console import say
-from raypruner.support.errors import redact
+from raypruner.support.errors import UserError, redact
 from raypruner.support.placement import Placement
 from raypruner.support.prefetch import FanOut, in_process
 from raypruner.support.storage import (
@@ -30,8 +29,9 @@ from raypruner.support.storage import (
 )
 from raypruner.tracking.runs import flat_parameters
 from raypruner.training.batches import NO_FOLD, Sample
-from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, read_corpus
+from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, locations_in, read_corpus
 from raypruner.training.folds import deal_folds
+from raypruner.training.later_uses import LaterUses
 from raypruner.training.settings import JobSettings
 
 AnySettings = TypeVar("AnySettings", bound=JobSettings)
@@ -60,6 +60,10 @@ class Cluster:
 
 
 def pinned(settings: AnySettings) -> AnySettings:
+    if not settings.head.reads_backbone:
+        if (settings.backbone, settings.context) != (BackboneConfig(), ContextConfig()):
+            raise UserError("backbone, context: a light head reads no backbone; use --config line for one that does")
+        return settings
     backbone = pin(settings.backbone)
     return settings.model_copy(update={"backbone": backbone, "context": fit(backbone, settings.context)})
 
@@ -68,6 +72,8 @@ def prepare(settings: AnySettings, fan_out: FanOut = in_process) -> tuple[AnySet
     """Check all that can be checked without a cluster, and pin the backbone."""
     if settings.s3_endpoint:
         os.environ[ENDPOINT_VARIABLE] = settings.s3_endpoint  # MLflow's own S3 client reads it too
+    if settings.runs and settings.head.reads_backbone:
+        raise UserError("runs: only a head of kind light learns from whole runs")
     settings = pinned(settings)
     corpus = read_corpus(settings.data or BUNDLED_SAMPLE, settings.val, settings.split, settings.labels, fan_out)
     train_steps, val_steps = corpus.sizes().values()
@@ -77,7 +83,7 @@ def prepare(settings: AnySettings, fan_out: FanOut = in_process) -> tuple[AnySet
         use = f"{len(corpus.steps)} steps in {settings.head.folds} folds"
     if settings.data is None:
         say("no data=PATH given: using the bundled sample, which shows the mechanics and not the quality")
-    say(f"data: {use}; backbone {settings.backbone.model}")
+    say(f"data: {use}; " + (f"backbone {settings.backbone.model}" if settings.head.reads_backbone else "no backbone"))
     storage = locate(settings.storage) if settings.storage else make_private(home())
     return settings, corpus, storage.resolve() if isinstance(storage, Path) else storage
 
@@ -91,7 +97,7 @@ def parameters(settings: JobSettings, corpus: Corpus) -> dict[str, str]:
 
 def feature_identity(settings: JobSettings) -> object:
     """Return a value that is equal for settings that train on the same samples."""
-    return settings.backbone, settings.context, settings.head.kind, settings.head.folds
+    return settings.backbone, settings.context, settings.head.kind, settings.head.folds, str(settings.runs)
 
 
 def unique_name() -> str:
@@ -133,16 +139,33 @@ def prefill_samples(
     cluster: Cluster,
 ) -> tuple[list[Sample], list[Sample], dict[str, float]]:
     """Store the features that are missing. Returns the samples to train and validate on, and measures of the work."""
-    say(f"prefill: {len(corpus.steps)} steps on {placement.describe()}")
-    pooled = settings.head.per_line
-    work = PrefillTask(shards, settings.backbone, settings.context, settings.sharding, store, placement, pooled)
-    keys, metrics = cluster.prefill(work, len(corpus.steps))
-    cues = {n: cue_table(step) for shard in shards for n, step in read_shard(shard).items()} if pooled else {}
+    head, keys, metrics = settings.head, list(map(str, range(len(corpus.steps)))), dict[str, float]()
+    if head.reads_backbone:
+        say(f"prefill: {len(corpus.steps)} steps on {placement.describe()}")
+        work = PrefillTask(
+            shards, settings.backbone, settings.context, settings.sharding, store, placement, head.per_line
+        )
+        keys, metrics = cluster.prefill(work, len(corpus.steps))
     learned = [settings.cross_validates() or not held_out for held_out in corpus.held_out]
-    dealt = iter(deal_folds(list(compress(corpus.steps, learned)), settings.head.folds, settings.split))
+    dealt = iter(deal_folds(list(compress(corpus.steps, learned)), head.folds, settings.split))
     folds = [next(dealt) if is_learned else NO_FOLD for is_learned in learned]
     samples = [
-        Sample(key, step.labels, step.line_chars, step.task, cues.get(n), folds[n], step.shows_code, step.by_hindsight)
-        for n, (key, step) in enumerate(zip(keys, corpus.steps, strict=True))
+        Sample(
+            key,
+            step.labels,
+            step.line_chars,
+            step.task,
+            None,
+            fold,
+            step.shows_code,
+            step.by_hindsight,
+            step.repo or step.task,
+        )
+        for key, step, fold in zip(keys, corpus.steps, folds, strict=True)
     ]
-    return list(compress(samples, learned)), list(compress(samples, corpus.held_out)), metrics
+    later = LaterUses(locations_in(settings.runs))
+    for shard in shards if head.per_line else ():
+        for number, step in read_shard(shard).items():
+            samples[number] = replace(samples[number], cues=head.head_class().cues(step), quoted=later.take(step))
+    unlabelled = later.remaining_samples(samples, head)
+    return [*compress(samples, learned), *unlabelled], list(compress(samples, corpus.held_out)), metrics

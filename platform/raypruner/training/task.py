@@ -37,6 +37,7 @@ class TrainingTask:
         digest = hashlib.sha256(repr((self.head, self.config, len(self.train))).encode())
         for sample in (*self.train, *self.validation):
             digest.update(sample.key.encode() + sample.labels.tobytes())
+            digest.update(b"" if sample.quoted is None else sample.quoted.tobytes())
             digest.update(sample.cues[0].tobytes() + b"%d" % sample.fold if sample.cues else b"")
         return self.checkpoint_folder / f"{digest.hexdigest()[:32]}.pt"
 
@@ -67,5 +68,5 @@ class TrainingTask:
         if config.recall:
             config = replace(config, threshold=Ranking(scores[0], labels).threshold_for(config.recall))
         tasks = tuple(sorted({task_digest(sample.task) for sample in self.train}))
-        weights = {name: weight.numpy() for name, weight in trainer.best_weights.items()}
-        SavedHead(self.backbone, self.context, config, weights, calibration, tasks).save(self.run_folder / "head")
+        backbone, weights = self.backbone if config.reads_backbone else None, trainer.saved_weights(self.validation)
+        SavedHead(backbone, self.context, config, weights, calibration, tasks).save(self.run_folder / "head")

@@ -2,9 +2,18 @@
 
 import numpy as np
 
+from raypruner.heads.config import HeadConfig
+
 # A price is the number of characters that one needed line is worth. A line of score 0.5 stays from this price up.
 _MIDDLE_PRICE = 50
 _PRICES = np.geomspace(0.5, 200_000, 40, dtype=np.float32)
+
+
+def scores_from(logits: np.ndarray, chars: np.ndarray, config: HeadConfig) -> np.ndarray:
+    """`logits` has a column for being needed, and one for being quoted later."""
+    needed, quoted = 1 / (1 + np.exp(-logits.T))
+    worth = needed + config.quote_weight * quoted
+    return line_scores(worth, chars, config.marker_chars) if config.weigh_length else needed
 
 
 def line_scores(worth: np.ndarray, chars: np.ndarray, marker_chars: float) -> np.ndarray:
