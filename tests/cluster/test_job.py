@@ -31,7 +31,6 @@ from services import (
     trained_head,
     wait_for,
 )
-from tiny import SMOLLM
 
 pytestmark = pytest.mark.slow
 VALIDATION = run_records(7) + run_records(8)
@@ -58,7 +57,7 @@ def first_head(cluster, settings):
 def test_the_job_runs_as_typed(cluster):
     printed = run("ray", "job", "submit", "jobs/train.py")
     saved = load_head(re.search(r"registered as (\S+)", printed)[1])
-    assert (saved.backbone.model, len(saved.backbone.revision), saved.context.mode) == (SMOLLM, 40, "short")
+    assert (saved.backbone, saved.config.kind) == (None, "light")
     assert run_record(trained_head(printed))["metrics"]["auc"] > 0.7
 
 

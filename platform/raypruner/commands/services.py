@@ -61,7 +61,9 @@ def demo() -> None:
     from raypruner.training.corpus import BUNDLED_SAMPLE
 
     say("== 1/3 Training a toy head on the bundled sample, to show the job")
-    if subprocess.run([*_COMMAND, "train", "mlflow.run_name=demo", "mlflow.model_name=demo"]).returncode:
+    # This recipe reads a backbone, so the job has all its stages.
+    job = ["train", "--config=line", "mlflow.run_name=demo", "mlflow.model_name=demo"]
+    if subprocess.run([*_COMMAND, *job]).returncode:
         raise UserError("training failed")
 
     say("== 2/3 Starting the endpoint, with the head that ships")

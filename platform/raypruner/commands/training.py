@@ -10,16 +10,19 @@ from raypruner.support.console import say
 from raypruner.support.settings import load_settings
 from raypruner.support.storage import locate
 
+_RECIPE = "A recipe's name or a YAML file. Default: default, or line if a setting is about a backbone."
+
 
 def train(
     overrides: options.Overrides = None,
-    config: Annotated[str, typer.Option(metavar="RECIPE", help="A recipe's name or a YAML file.")] = "default",
+    config: Annotated[str | None, typer.Option(metavar="RECIPE", help=_RECIPE)] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print what the job would take.")] = False,
 ) -> None:
     """Prefill, train, evaluate and register a head. data=PATH names raw logs or labelled steps."""
     from raypruner.training.settings import JobSettings
 
-    settings = load_settings(JobSettings, config, overrides or ())
+    names_backbone = any(text.startswith(("backbone.", "context.", "sharding.")) for text in overrides or ())
+    settings = load_settings(JobSettings, config or ("line" if names_backbone else "default"), overrides or ())
     from raypruner.cluster.jobs import run_job
 
     run_job(settings, dry_run)
