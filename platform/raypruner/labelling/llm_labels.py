@@ -11,7 +11,7 @@ from pydantic import BaseModel, StrictInt, ValidationInfo, model_validator
 from raypruner.logs.entries import place_of
 from raypruner.logs.step import Message, Step
 from raypruner.logs.task import task_statement
-from raypruner.support.console import Ticker, say
+from raypruner.support.console import Progress, say
 from raypruner.support.credentials import hide_credentials
 from raypruner.support.errors import UserError, require
 from raypruner.support.llm import Llm, LlmSettings, NoAnswer
@@ -124,8 +124,8 @@ def _prompt(record: Record) -> str:
 
 
 def _ask_all(llm: Llm, asked: Iterable[tuple[Record, str]], count: int) -> Iterator[Record]:
-    labelled, failed, ticker = 0, 0, Ticker()
-    for result in llm.map(lambda pair: _ask(llm, *pair), asked):
+    labelled = failed = 0
+    for result in Progress("labelling", count, "steps").over(llm.map(lambda pair: _ask(llm, *pair), asked)):
         if isinstance(result, NoAnswer):
             failed += 1
             say(f"not labelled: {result}")
@@ -136,7 +136,6 @@ def _ask_all(llm: Llm, asked: Iterable[tuple[Record, str]], count: int) -> Itera
         else:
             labelled += 1
             yield result
-        ticker.say(f"labelled {labelled:,}/{count:,}")
     say("used {requests:,} requests, {input_tokens:,} input and {output_tokens:,} output tokens".format_map(llm.usage))
     if failed:
         say(f"warning: {failed:,} of {count:,} steps got no labels and are left out; run again to ask for those alone")
