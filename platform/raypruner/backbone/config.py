@@ -6,6 +6,9 @@ from typing import Any, Literal
 from raypruner.support.errors import require
 
 Precision = Literal["auto", "bfloat16", "float32"]
+EngineName = Literal["torch", "vllm"]
+# Whoever runs a head chooses these, so they are not saved with it. A file must never be able to ask for code to be run.
+RUN_SETTINGS = ("trust_remote_code", "engine", "vllm_args")
 
 # Raise it when a change gives any step other tokens; heads record the one that they were trained with.
 RENDERING_VERSION = 2
@@ -18,13 +21,29 @@ class BackboneConfig:
     layer: int | None = None
     precision: Precision = "auto"
     trust_remote_code: bool = False
+    engine: EngineName = "torch"
+    vllm_args: str = ""
+    """More options for vLLM, written as for `vllm serve`."""
 
     def __post_init__(self) -> None:
         require(self.layer is None or self.layer >= 1, "layer counts from 1")
+        require(self.engine == "vllm" or not self.vllm_args, "vllm_args needs engine=vllm")
 
     def source(self) -> dict[str, Any]:
         """Return the keywords for transformers' `from_pretrained`."""
         return {"revision": self.revision, "trust_remote_code": self.trust_remote_code}
+
+
+@dataclass(frozen=True)
+class BackboneChoice:
+    """What the user of a trained head may say about its backbone: where it is now, and what runs it."""
+
+    model: str | None = None
+    engine: EngineName = "torch"
+    vllm_args: str = ""
+
+    def __post_init__(self) -> None:
+        BackboneConfig(engine=self.engine, vllm_args=self.vllm_args)
 
 
 @dataclass(frozen=True)
