@@ -72,7 +72,7 @@ class Replay:
         self._sizes = measure_sizes(
             run.messages, count_tokens or (lambda text: len(text) / self.tariff.chars_per_token)
         )
-        self.turns, self._uses = self._sizes.turns, FirstUses(run)
+        self.turns, self.uses = self._sizes.turns, FirstUses(run)
         usages = [] if self._settings.model else [turn.usage for turn in self.turns if turn.usage]
         kind = self._settings.cache.kind
         # Some providers and gateways have no cache at all.
@@ -103,12 +103,12 @@ class Replay:
         totals = dict.fromkeys(
             ("turns", "cost", "billed_turns_cost", "prompt_tokens", "uses", "uses_kept", "rereads"), 0.0
         )
-        bill, words_in = _Bill(self._settings.cache, self._kind), cache(self._uses.words_in)
+        bill, words_in = _Bill(self._settings.cache, self._kind), cache(self.uses.words_in)
         fetched: dict[int, float] = {}  # the tokens that a re-read added before the answer at each place
         restored: set[int] = set()
         prompt, last_start = Prompt(), 0
         for turn, prompt in zip(self.turns, prompts, strict=True):
-            uses = [use for use in self._uses.of_turn(turn.start) if prompt.on_arrival or use.places[-1] < last_start]
+            uses = [use for use in self.uses.of_turn(turn.start) if prompt.on_arrival or use.places[-1] < last_start]
             lost = [
                 use
                 for use in uses

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from raypruner.backbone.config import RENDERING_VERSION, BackboneConfig, ContextConfig
+from raypruner.backbone.config import RENDERING_VERSION, RUN_SETTINGS, BackboneConfig, ContextConfig
 from raypruner.backbone.engine import Engine
 from raypruner.backbone.identity import fit, pin, width
 from raypruner.heads.calibration import Calibration
@@ -22,8 +22,6 @@ from raypruner.support.storage import Location, write_bytes
 
 FORMAT_VERSION = 2
 FILES = _WEIGHTS, _DESCRIPTION = "head.safetensors", "head.json"
-# A file must never be able to ask for code to be run.
-_CODE = "trust_remote_code"
 
 
 def task_digest(task: str) -> str:
@@ -45,7 +43,7 @@ class SavedHead:
         return task_digest(task) in self.trained_on
 
     def save(self, folder: Location) -> None:
-        backbone = self.backbone and {key: value for key, value in asdict(self.backbone).items() if key != _CODE}
+        backbone = self.backbone and {k: v for k, v in asdict(self.backbone).items() if k not in RUN_SETTINGS}
         description = {
             "format_version": KINDS[self.config.kind].format_version,
             "rendering_version": RENDERING_VERSION,
@@ -67,8 +65,10 @@ class SavedHead:
             known = {"format": FORMAT_VERSION, "rendering": RENDERING_VERSION, "cues": CUES_VERSION}
             if any(description.get(f"{part}_version", 1) > version for part, version in known.items()):
                 raise UserError(f"{folder}: this head needs a newer raypruner")
+            # A file must never be able to ask for code to be run: one that names a run setting is refused.
+            defaults = {name: getattr(BackboneConfig(), name) for name in RUN_SETTINGS}
             saved = cls(
-                description["backbone"] and BackboneConfig(**description["backbone"], trust_remote_code=False),
+                description["backbone"] and BackboneConfig(**description["backbone"], **defaults),
                 ContextConfig(**description["context"]),
                 HeadConfig(**description["head"]),
                 safetensors.numpy.load((folder / _WEIGHTS).read_bytes()),

@@ -112,6 +112,7 @@ def shell_command(settings: JobSettings, *words: str) -> str:
 def serve_command(settings: JobSettings, head: str, *overrides: str) -> str:
     needs = [f"sharding.ranks={settings.sharding.ranks}"] * (settings.sharding.ranks > 1)
     needs += ["trust_remote_code=true"] * settings.backbone.trust_remote_code
+    needs += ["backbone.engine=vllm"] * (settings.backbone.engine == "vllm")
     return shell_command(settings, "serve", *needs, *overrides, "--head", head)
 
 

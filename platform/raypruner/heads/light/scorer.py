@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A longer output is read in parts. That bounds memory and the time between two chances to stop.
 _LINES_AT_ONCE = 1000
+# The agent's reply changes the cues. The agent waits while they are read again, so a larger output does without.
+_MOST_CHARS_READ_AGAIN = 30_000
 
 
 class LightHead:
@@ -59,8 +61,8 @@ class LightScorer(CalibratedScorer):
         return self.assess(step, reading).scores
 
     def assess(self, step: Step, reading: Reading) -> Assessment:
-        # The reply changes the cues, and reading again is quick.
-        logits = self._logits(step, never) if step.reply else reading.astype(np.float32)
+        reads_again = step.reply and len(step.output) <= _MOST_CHARS_READ_AGAIN
+        logits = self._logits(step, never) if reads_again else reading.astype(np.float32)
         chars = np.fromiter(map(len, split_lines(step.output)), np.float32)
         slope, shift = self._correction
         needed, quoted = (1 / (1 + np.exp(-(slope * logits + shift)))).T.tolist()
