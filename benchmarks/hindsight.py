@@ -1,81 +1,105 @@
-"""How well hindsight labels agree with a corpus's own labels, and the fit of their weights.
+"""How well hindsight labels agree with a model's labels, and the fit of their weights.
 
-python -m benchmarks.hindsight val.jsonl.gz [--runs val-runs.jsonl.gz]
-python -m benchmarks.hindsight train.jsonl.gz --fit     # cross-validates, then rewrites the weights
+python -m benchmarks.hindsight --corpus val.jsonl.gz --everyday val-runs.jsonl.gz
+python -m benchmarks.hindsight --corpus train.jsonl.gz --everyday train-runs.jsonl.gz --fit
+
+`--fit` cross-validates, then rewrites the weights.
 """
 
 import argparse
+import gzip
 import json
 import zlib
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.guards import labelled_steps
 from raypruner.heads.metrics import line_metrics
-from raypruner.labelling.hindsight import WEIGHTS, hindsight_labels, signals
+from raypruner.labelling import hindsight
 from raypruner.labelling.settings import LabelSettings
-from raypruner.logs.quotes import edited_lines, quoted_lines
-from raypruner.logs.reading import read_runs
-from raypruner.logs.source import SourceReader, find_sources
+from raypruner.logs.protected import reason_to_protect
+from raypruner.logs.step import Step
 from raypruner.text.layout import Layout
 
-FOLDS = 5
+FOLDS = 4
 
 
-def read(path):
-    return [entry for source in find_sources([path]) for entry in SourceReader(source).entries() if entry.step.reply]
+@dataclass
+class Example:
+    group: str
+    style: str
+    fold: int
+    layout: Layout
+    signals: dict
+    used: set
+    is_protected: bool
+    needed: np.ndarray
+
+    @classmethod
+    def of(cls, group, step, label, turns):
+        layout = Layout.of(step.output)
+        signals = {name: values.astype(np.float16) for name, values in hindsight.signals(step, turns, layout).items()}
+        needed = np.isin(np.arange(len(layout.lines)) + 1, label["kept_frags"]) | (label.get("confidence") == "whole")
+        # No repository is on both sides of a fold.
+        fold = zlib.crc32(str(label.get("repo") or label["instance_id"].rpartition("-")[0]).encode()) % FOLDS
+        used = hindsight.used_lines(step, turns)
+        return cls(group, hindsight.style_of(step), fold, layout, signals, used, bool(reason_to_protect(step)), needed)
+
+    def labels(self, weights):
+        if self.is_protected:
+            return np.ones(len(self.needed), bool)
+        return hindsight.labels_from(self.signals, weights[self.style], self.layout, self.used)
 
 
-def mask(entry, lines):
-    return np.isin(np.arange(entry.row["total_lines"]), list(lines))
+def read(corpus, everyday):
+    """A record of the corpus holds one later message, and a whole run holds as many as labelling reads."""
+    for record in map(json.loads, gzip.decompress(Path(corpus).read_bytes()).splitlines() if corpus else ()):
+        if (step := Step.from_dict(record)).reply:
+            yield Example.of("SWE-bench, next message", step, record, [step.reply])
+    most = LabelSettings().turns
+    for step, label, later in labelled_steps(everyday) if everyday else ():
+        yield Example.of(f"{label['agent']}, next {most} messages", step, label, later[:most])
 
 
-def truth(entries):
-    return np.concatenate([mask(entry, [number - 1 for number in entry.row["kept_frags"]]) for entry in entries])
+def fit(examples):
+    scored = [example for example in examples if not example.is_protected]
+    styles = sorted({example.style for example in scored})
+    return {style: fit_style([example for example in scored if example.style == style]) for style in styles}
 
 
-def fit(entries):
-    found = [signals(entry.step, entry.step.reply, Layout.of(entry.step.output)) for entry in entries]
-    table = np.concatenate([np.stack(list(columns.values()), 1) for columns in found])
-    model = LogisticRegression(C=0.3, solver="newton-cholesky", fit_intercept=False).fit(table, truth(entries))
-    return {name: round(float(weight), 2) for name, weight in zip(found[0], model.coef_[0], strict=True)}
+def fit_style(examples):
+    table = np.concatenate([np.stack(list(example.signals.values()), 1) for example in examples], dtype=np.float64)
+    needed = np.concatenate([example.needed for example in examples])
+    model = LogisticRegression(C=0.1, solver="newton-cholesky", fit_intercept=False, tol=1e-4).fit(table, needed)
+    return {name: round(float(weight), 2) for name, weight in zip(examples[0].signals, model.coef_[0], strict=True)}
 
 
-def show(name, entries, kept):
-    kept = np.concatenate(kept)
-    scores = line_metrics(kept.astype(float), truth(entries), 0.5)
-    figures = ", ".join(f"{key} {scores[key]:.3f}" for key in ("precision", "recall", "f1"))
-    print(f"{name}: {figures}, lines kept {kept.mean():.1%}")
-
-
-def cross_validate(entries):
-    """No repository is on both sides of a fold."""
-    folds = [zlib.crc32(str(entry.run.repo).encode()) % FOLDS for entry in entries]
-    weights = [fit([entry for entry, n in zip(entries, folds, strict=True) if n != fold]) for fold in range(FOLDS)]
-    kept = [hindsight_labels(e.step, [e.step.reply], weights[fold]) for e, fold in zip(entries, folds, strict=True)]
-    show("cross-validated, next message", entries, kept)
+def show(title, examples, kept):
+    for group in sorted({example.group for example in examples}):
+        pairs = [(lines, one.needed) for lines, one in zip(kept, examples, strict=True) if one.group == group]
+        found, needed = map(np.concatenate, zip(*pairs, strict=True))
+        scores = line_metrics(found.astype(float), needed, 0.5)
+        figures = ", ".join(f"{key} {scores[key]:.3f}" for key in ("precision", "recall", "f1"))
+        print(f"{title}; {group}: {figures}, lines kept {found.mean():.1%}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus")
-    parser.add_argument("--runs", help="the whole runs behind the corpus")
+    parser.add_argument("--corpus", help="labelled steps")
+    parser.add_argument("--everyday", help="whole runs with labels")
     parser.add_argument("--fit", action="store_true")
     arguments = parser.parse_args()
-    entries = read(arguments.corpus)
+    examples = list(read(arguments.corpus, arguments.everyday))
     if arguments.fit:
-        cross_validate(entries)
-        WEIGHTS.write_text(json.dumps(fit(entries), indent=1) + "\n")
-    steps = [entry.step for entry in entries]
-    used = [quoted_lines(step.output, step.reply) | edited_lines(step, step.reply) for step in steps]
-    show("keep everything", entries, [~mask(entry, []) for entry in entries])
-    show("quotes and edits alone, next message", entries, list(map(mask, entries, used)))
-    show("hindsight, next message", entries, [hindsight_labels(step, [step.reply]) for step in steps])
-    if arguments.runs:
-        runs, most = {run.id: run for run in read_runs([arguments.runs])}, LabelSettings().turns
-        later = [runs[entry.run.id].messages[entry.row["step_idx"] :] for entry in entries]
-        turns = [[message for message in messages if message.role == "assistant"][:most] for messages in later]
-        show(f"hindsight, next {most} messages", entries, list(map(hindsight_labels, steps, turns)))
+        weights = [fit([one for one in examples if one.fold != fold]) for fold in range(FOLDS)]
+        show("cross-validated", examples, [one.labels(weights[one.fold]) for one in examples])
+        hindsight.WEIGHTS.write_text(json.dumps(fit(examples), indent=1) + "\n")
+    shipped = json.loads(hindsight.WEIGHTS.read_bytes())
+    show("quotes and edits", examples, [np.isin(np.arange(len(one.needed)), list(one.used)) for one in examples])
+    show("hindsight", examples, [one.labels(shipped) for one in examples])
 
 
 if __name__ == "__main__":
