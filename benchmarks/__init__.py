@@ -1,4 +1,4 @@
-"""Speed beside a baseline, in one run. Needs only torch and transformers; see docs/benchmarks.md."""
+"""Speed and memory, where possible beside a baseline in one run. See docs/benchmarks.md."""
 
 import sys
 from pathlib import Path

@@ -12,10 +12,10 @@ from statistics import median, quantiles
 import httpx
 from starlette.responses import JSONResponse
 
-from benchmarks.server import private_mb, scripted_upstream, served, source_text
+from benchmarks.server import first_byte_ms, private_mb, resident_mb, scripted_upstream, served, source_text
 from benchmarks.timing import report
 
-REQUEST_BYTES, REQUESTS = 200_000, 100
+REQUEST_BYTES, REQUESTS, STARTS = 200_000, 100, 5
 
 
 def turns(api, output_chars):
@@ -27,14 +27,6 @@ def turns(api, output_chars):
         yield run.add(source_text(output_chars, seed=len(run.outputs)))
     yield run.add("ok")
     yield run.add("done")
-
-
-def first_byte_ms(http, url, body, headers):
-    started = time.perf_counter()
-    with http.stream("POST", url, content=body, headers=headers) as response:
-        took = time.perf_counter() - started
-        response.raise_for_status().read()
-    return 1000 * took
 
 
 def measure(http, url, server, upstream, api, output_chars):
@@ -53,17 +45,23 @@ def measure(http, url, server, upstream, api, output_chars):
     report(f"{api}, outputs of {output_chars}", kb=len(body) / 1000, **figures, outputs=outcomes)
 
 
+def seconds_to_start():
+    """Return the time from the command to the first 200 of /health."""
+    started = time.perf_counter()
+    with served(*sys.argv[1:]):
+        return time.perf_counter() - started
+
+
 def main():
+    report("start", seconds=median(seconds_to_start() for _ in range(STARTS)))
     with scripted_upstream() as upstream:
         upstream.override = lambda _: upstream.seen.clear() or JSONResponse({})
-        started = time.perf_counter()
         with served("--upstream", upstream.url, *sys.argv[1:]) as (url, server):
-            start = {"seconds": time.perf_counter() - started, "cpu_seconds": sum(server.cpu_times()[:2])}
-            report("start", **start, processes=1 + len(server.children(recursive=True)), private_mb=private_mb(server))
+            report("idle", processes=1 + len(server.children(recursive=True)), resident_mb=resident_mb(server))
             with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
                 for api, output_chars in [("anthropic", 5000), ("responses", 5000), ("chat", 5000), ("anthropic", 400)]:
                     measure(http, url, server, upstream, api, output_chars)
-            report("end", private_mb=private_mb(server), resident_mb=server.memory_info().rss / 2**20)
+            report("end", private_mb=private_mb(server), resident_mb=resident_mb(server))
 
 
 if __name__ == "__main__":

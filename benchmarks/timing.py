@@ -2,9 +2,8 @@
 
 import json
 import statistics
+import sys
 import time
-
-import torch
 
 
 def seconds(work, repeats=1):
@@ -30,5 +29,6 @@ def report(name, **figures):
 
 
 def _finish_queued_work():
-    if torch.cuda.is_available():
+    torch = sys.modules.get("torch")  # the server's benchmarks run in a plain install, which has none
+    if torch and torch.cuda.is_available():
         torch.cuda.synchronize()

@@ -6,8 +6,6 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-from transformers import PreTrainedTokenizerFast
 
 _TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}"
@@ -64,6 +62,9 @@ def synthetic_records(runs):
 
 def offline_tokenizer():
     """A byte-level BPE with a chat template, for machines that reach no hub."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     alphabet, controls = pre_tokenizers.ByteLevel.alphabet(), ["<|start|>", "<|end|>"]

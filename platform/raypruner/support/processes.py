@@ -49,7 +49,7 @@ def wait_until_healthy(server: psutil.Popen, url: str, seconds: float = 300) -> 
             with contextlib.suppress(httpx.TransportError):
                 if client.get(f"{url}/health").is_success:
                     return
-            time.sleep(0.2)
+            time.sleep(0.02)
     raise UserError(f"the server at {url} did not start")
 
 
