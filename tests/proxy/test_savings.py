@@ -156,6 +156,16 @@ def test_a_compressed_answer_passes_untouched_and_its_usage_is_read(server, upst
     assert recorded(server, "packed").amounts.tokens == 1234
 
 
+@pytest.mark.parametrize(
+    ("given", "passed"),
+    [("gzip, deflate, br, zstd", "gzip, deflate, zstd"), ("br;q=1.0", "identity"), ("gzip", "gzip")],
+)
+def test_the_provider_is_not_offered_a_compression_that_would_hide_its_usage(server, upstream, given, passed):
+    with launched(server, "brotli") as http:
+        Agent().post(http, **{"accept-encoding": given})
+    assert upstream.seen[-1].headers["accept-encoding"] == passed
+
+
 def test_without_reported_usage_the_figures_are_marked_as_estimates(server, upstream):
     upstream.override = lambda _: JSONResponse({})
     with launched(server, "mute") as http:

@@ -60,6 +60,10 @@ class Upstream:
             for name, value in _end_to_end(http.headers.raw, *dropped)
             if not name.startswith(b"x-raypruner") and not self._access.is_ours(value.decode("latin-1"))
         ]
+        if body and isinstance(body, bytes):
+            headers = [
+                (name, _without_brotli(value) if name == b"accept-encoding" else value) for name, value in headers
+            ]
         # Not built by the client, which would add its own headers, and one caller's cookies to another's request.
         timeout = {"timeout": self._timeout.as_dict()}
         request = httpx.Request(http.method, url, headers=headers, content=body, extensions=timeout)
@@ -105,6 +109,12 @@ def relay(answer: httpx.Response, headers: Mapping[str, str]) -> Stream:
     response = Stream(answer.aiter_raw(), answer.aclose, status_code=answer.status_code, headers=headers)
     response.raw_headers += _end_to_end(answer.headers.raw, b"date", b"server")  # our server adds its own
     return response
+
+
+def _without_brotli(accepted: bytes) -> bytes:
+    """A chat answer is read for its usage and its errors, and a plain install cannot decode Brotli."""
+    others = [coding for coding in accepted.split(b",") if coding.partition(b";")[0].strip().lower() != b"br"]
+    return b",".join(others).strip() or b"identity"
 
 
 def _end_to_end(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> _Headers:
