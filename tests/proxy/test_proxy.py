@@ -5,6 +5,7 @@ import copy
 import gzip
 import itertools
 import json
+import os
 import re
 import threading
 import time
@@ -23,6 +24,7 @@ from examples import AWKWARD_OUTPUTS
 from gateways import MARK, PATHS, Agent, serving
 from raypruner.apis.conversation import Conversation
 from raypruner.logs.step import Call, Message, Step
+from raypruner.pruning.originals import Originals
 from raypruner.text.lines import split_lines
 from upstream import ScriptedUpstream
 
@@ -554,13 +556,21 @@ def test_a_run_that_outlives_the_store_keeps_its_bytes_and_its_way_back(head_fol
             path = Path(re.search(r"read them in (\S+),", upstream.seen[-1].outputs()[0])[1])
             assert path.read_text() == run.outputs[0]
             assert server.http.get("/raypruner/outputs/call_0", headers=run.headers).json()["text"] == run.outputs[0]
-            time.sleep(0.01)
-            server.gateway.store.expire()
-            server.gateway.ledger.tidy()
-            assert not path.exists()
-            assert not server.gateway.store.keys("original:")
+        assert not path.exists()
+        assert not server.gateway.store.keys("original:")
         run.add("ok")
     assert upstream.seen[0].outputs()[0] == upstream.seen[1].outputs()[0]
+
+
+def test_a_running_server_removes_expired_originals(head_folder, tmp_path, upstream, monkeypatch):
+    monkeypatch.setattr("raypruner.proxy.gateway._EXPIRE_S", 0.01)
+    (files := Originals()).save("old")
+    os.utime(files.path_of("old"), (0, 0))
+    with serving(head_folder, tmp_path / "s", upstream=upstream.url):
+        deadline = time.monotonic() + 30
+        while files.path_of("old").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
 
 def test_a_caller_on_another_machine_is_not_told_of_a_file(server, upstream):

@@ -18,7 +18,6 @@ from raypruner.pruning.memory import Memory
 from raypruner.pruning.originals import Originals
 from raypruner.pruning.policy import Policy, PolicySettings, Rewrite, Timing
 from raypruner.pruning.pruner import Pruned
-from raypruner.support.storage import user_folder
 
 _FOCUS_COMMENT = re.compile(r"(?:^|\s)# *context_focus_question: *(.+)")
 _UNPRUNED_COMMENT = re.compile(r"(?:^|\s)# *unpruned *$", re.MULTILINE)
@@ -79,7 +78,7 @@ class PruningAgent(DefaultAgent):
         check_fields(self.config.pruner_fields)
         self._client = client or Client(self.config.pruner_url, timeout=self.config.pruner_timeout_s)
         # In a container, the agent's commands cannot read this machine's files.
-        files = Originals(user_folder() / "serving" / "originals") if isinstance(self.env, LocalEnvironment) else None
+        files = Originals() if isinstance(self.env, LocalEnvironment) else None
         self._policy = Policy(PolicySettings(timing=self.config.pruner_timing), self._reason_to_skip, originals=files)
         self.model, self.pruning, self._memory = _CacheKeeper(self.model), PruningTotals(), Memory()
 

@@ -12,6 +12,9 @@ BackboneOption = Annotated[str | None, typer.Option(help="Where the head's backb
 ThresholdOption = Annotated[float | None, typer.Option(help="Keep lines that score above it. Default: the head's.")]
 RecallOption = Annotated[float | None, typer.Option(help="Or keep this share of needed lines, such as 0.95.")]
 BudgetOption = Annotated[float | None, typer.Option(help="Or keep at most this share of each output, such as 0.3.")]
+TimingOption = Annotated[
+    str | None, typer.Option(help="auto (the default), arrival, or next_turn: the model reads an output whole once.")
+]
 NextTurnOption = Annotated[bool, typer.Option("--use-next-turn", help="Let the head see the agent's next message.")]
 Heads = Annotated[list[str] | None, typer.Option("--head", metavar="REF", help="Repeat it to compare heads.")]
 Baselines = Annotated[list[str] | None, typer.Option("--baseline", metavar="NAME", help="Also this; may be repeated.")]

@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from raypruner.commands.options import BudgetOption, HeadOption, RecallOption, ThresholdOption, as_overrides
+from raypruner.commands.options import (
+    BudgetOption,
+    HeadOption,
+    RecallOption,
+    ThresholdOption,
+    TimingOption,
+    as_overrides,
+)
 from raypruner.support.errors import UserError
 
 # Everything from the agent's name on is the agent's, --help included.
@@ -21,7 +28,7 @@ def run(
             help="Settings of the proxy; claude, codex, opencode or mini; and the agent's own arguments.",
         ),
     ],
-    timing: Annotated[str | None, typer.Option(help="auto (the default), arrival or next_turn.")] = None,
+    timing: TimingOption = None,
     head: HeadOption = None,
     threshold: ThresholdOption = None,
     recall: RecallOption = None,
@@ -43,6 +50,3 @@ def run(
     options = as_overrides(timing=timing, head=head, threshold=threshold, recall=recall, budget=budget)
     overrides = ["upstream=auto", "mlflow_interval_s=0", *makers, *overrides, *options]
     raise typer.Exit(run_agent(command[0], command[1:], overrides, linger))
-
-
-COMMANDS = (run,)

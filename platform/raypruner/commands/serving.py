@@ -18,6 +18,7 @@ from raypruner.commands.options import (
     Overrides,
     RecallOption,
     ThresholdOption,
+    TimingOption,
     as_overrides,
 )
 from raypruner.support.addresses import ADMIN_KEY_VARIABLE, DEFAULT_URL, KEY_VARIABLE, URL_VARIABLE
@@ -34,9 +35,7 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="Be a proxy for this model API; auto for Anthropic's and OpenAI's."),
     ] = None,
-    timing: Annotated[
-        str | None, typer.Option(help="next_turn (the default): the model reads an output whole once. Or: arrival.")
-    ] = None,
+    timing: TimingOption = None,
     head: HeadOption = None,
     backbone: BackboneOption = None,
     threshold: ThresholdOption = None,

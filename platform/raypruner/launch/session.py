@@ -15,13 +15,14 @@ from raypruner.launch.child import find_program, run_in_foreground
 from raypruner.launch.command import AgentKind, CannotProxy, Command, Connection, can_forward_to
 from raypruner.launch.proxy_folder import Address
 from raypruner.launch.shared_proxy import SharedProxy, flush_savings
-from raypruner.proxy.originals import originals_folder
 from raypruner.proxy.savings_log import closing_line
 from raypruner.proxy.settings import ServeSettings
+from raypruner.pruning.originals import Originals
 from raypruner.support.console import say
 from raypruner.support.digest import digest
 from raypruner.support.errors import UserError, summary
 from raypruner.support.settings import load_settings
+from raypruner.support.storage import make_private
 
 # An agent's own commands inherit our variables, and may start another run. This one says what each was before.
 _REPLACED = "RAYPRUNER_REPLACED"
@@ -67,7 +68,7 @@ def _connect(
     names = {upstream: _name_of(upstream, settings) for upstream in agent.upstreams}
     own_urls = sorted(f"upstreams.{name}={upstream}" for upstream, name in names.items() if name != upstream)
     proxy = SharedProxy([*overrides, *own_urls], agent.variables, linger_s)
-    (originals := originals_folder(settings.store)).mkdir(mode=0o700, parents=True, exist_ok=True)
+    originals = make_private(Originals().folder)
     address = stack.enter_context(proxy.joined(run))
     scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=proxy.folder.path, ignore_cleanup_errors=True))
     urls = {upstream: f"{address.url}/raypruner/run/{run}/{name}" for upstream, name in names.items()}

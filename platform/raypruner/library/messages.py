@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cachetools import LRUCache, cached
+from cachetools.func import ttl_cache
 from pydantic import BaseModel, Field
 
 from raypruner.apis.conversation import Conversation
@@ -21,6 +22,7 @@ from raypruner.support.settings import parse_settings
 from raypruner.tracking.prune_settings import PruneSettings
 
 logger = logging.getLogger(__name__)
+_TIDY_S = 60
 
 
 class LibrarySettings(PruneSettings, PolicySettings):
@@ -51,9 +53,10 @@ class _Loaded:
         self._ledger, self._lock = Ledger(open_store(settings.store)), threading.Lock()
         files = self._ledger.files if settings.originals else None
         self._policy = Policy(settings, self._pruner.reason_to_skip, settings.guards, files, catches_up=True)
-        self._ledger.tidy()
+        self._tidy_now_and_then = ttl_cache(ttl=_TIDY_S)(self._ledger.tidy)
 
     def rewrite(self, conversation: Conversation) -> None:
+        self._tidy_now_and_then()
         rewrite = self._policy.apply(conversation, StoredMemory(self._ledger, None), self._choose)
         rewrite.keep_cache_warm(may_add_marks=False)
 

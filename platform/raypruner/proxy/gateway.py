@@ -72,14 +72,20 @@ class Gateway:
 
     @contextlib.asynccontextmanager
     async def running(self, _: object) -> AsyncIterator[None]:
-        chores = [(self.totals.save, _SYNC_S), (self.heads.follow, _SYNC_S), (self.store.expire, _EXPIRE_S)]
-        chores += [(self.ledger.tidy, _EXPIRE_S), (self._log_to_mlflow, self.settings.mlflow_every_s())]
+        chores = [(self.totals.save, _SYNC_S), (self.heads.follow, _SYNC_S), (self._expire, _EXPIRE_S)]
+        chores += [(self._log_to_mlflow, self.settings.mlflow_every_s())]
         tasks = [asyncio.create_task(_repeat(chore, seconds)) for chore, seconds in chores if seconds]
         yield
         for task in tasks:
             task.cancel()
         await asyncio.to_thread(self.read_totals)  # which saves them
+        with contextlib.suppress(StoreError, OSError):
+            await asyncio.to_thread(self._expire)  # the proxy of a short run ends before the chore's first turn
         await self.upstream.close()
+
+    def _expire(self) -> None:
+        self.ledger.tidy()
+        self.store.expire()
 
     def _log_to_mlflow(self) -> None:
         self._mlflow.log(self.totals.read(), self.heads.current.describe())

@@ -3,23 +3,25 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from raypruner.support.digest import digest
-from raypruner.support.storage import write_private
+from raypruner.support.storage import make_private, user_folder, write_private
+
+_FOLDER = "originals"
 
 
 @dataclass(frozen=True)
 class Originals:
-    folder: Path
+    folder: Path = field(default_factory=lambda: user_folder() / _FOLDER)
     writes: bool = True
 
     @classmethod
     def pretended(cls) -> Self:
         """These write nothing. `replay` uses them to give notes their real length."""
-        return cls(Path("/home/user/.local/state/raypruner/serving/originals"), writes=False)
+        return cls(Path("/home/user/.local/state/raypruner", _FOLDER), writes=False)
 
     def path_of(self, text: str) -> Path:
         return self.folder / f"{digest(text)[:12]}.txt"
@@ -32,6 +34,7 @@ class Originals:
             os.utime(self.path_of(text))
             return True
         try:
+            make_private(self.folder)
             write_private(self.path_of(text), text.encode(errors="backslashreplace"))
         except OSError:
             return False
