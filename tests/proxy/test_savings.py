@@ -158,7 +158,7 @@ def test_a_compressed_answer_passes_untouched_and_its_usage_is_read(server, upst
 
 @pytest.mark.parametrize(
     ("given", "passed"),
-    [("gzip, deflate, br, zstd", "gzip, deflate, zstd"), ("br;q=1.0", "identity"), ("gzip", "gzip")],
+    [("gzip, deflate, br, zstd", "gzip, deflate"), ("br;q=1.0", "identity"), ("gzip", "gzip")],
 )
 def test_the_provider_is_not_offered_a_compression_that_would_hide_its_usage(server, upstream, given, passed):
     with launched(server, "brotli") as http:

@@ -259,7 +259,7 @@ def test_what_is_no_store_is_refused_and_left_alone(tmp_path):
 def test_a_run_keeps_its_bytes_over_a_restart_with_other_settings(url, head_folder, upstream):
     run = Agent()
     with serving(head_folder, url, upstream=upstream.url, **SURE_TO_PRUNE) as server:
-        for output in (own_listing(0), listing(10), own_listing(1)):
+        for output in (own_listing(0), listing(14), own_listing(1)):
             run.add(output).send(server)
     before = upstream.seen[-1].outputs()
     with serving(head_folder, url, upstream=upstream.url, threshold=0.9, guards={"min_chars": 0}) as server:

@@ -11,6 +11,7 @@ from fastapi import HTTPException, Request
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from raypruner.apis.routes import is_signed
 from raypruner.proxy.access import Access
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.upstream.addresses import url_for
@@ -60,10 +61,8 @@ class Upstream:
             for name, value in _end_to_end(http.headers.raw, *dropped)
             if not name.startswith(b"x-raypruner") and not self._access.is_ours(value.decode("latin-1"))
         ]
-        if body and isinstance(body, bytes):
-            headers = [
-                (name, _without_brotli(value) if name == b"accept-encoding" else value) for name, value in headers
-            ]
+        if body and isinstance(body, bytes) and not is_signed(http.headers):
+            headers = [(name, _readable(value) if name == b"accept-encoding" else value) for name, value in headers]
         # Not built by the client, which would add its own headers, and one caller's cookies to another's request.
         timeout = {"timeout": self._timeout.as_dict()}
         request = httpx.Request(http.method, url, headers=headers, content=body, extensions=timeout)
@@ -111,10 +110,10 @@ def relay(answer: httpx.Response, headers: Mapping[str, str]) -> Stream:
     return response
 
 
-def _without_brotli(accepted: bytes) -> bytes:
-    """A chat answer is read for its usage and its errors, and a plain install cannot decode Brotli."""
-    others = [coding for coding in accepted.split(b",") if coding.partition(b";")[0].strip().lower() != b"br"]
-    return b",".join(others).strip() or b"identity"
+def _readable(accepted: bytes) -> bytes:
+    """A chat answer is read for its usage and its errors, and a plain install's httpx decodes no Brotli or zstd."""
+    codings = [one for one in accepted.split(b",") if one.partition(b";")[0].strip().lower() in (b"gzip", b"deflate")]
+    return b",".join(codings).strip() or b"identity"
 
 
 def _end_to_end(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> _Headers:
