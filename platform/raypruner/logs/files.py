@@ -60,11 +60,15 @@ def records_in(path: Location, schema: type[Record]) -> Iterator[tuple[str, Reco
 
 
 def read_values(
-    path: Location, on_problem: OnProblem, limit: int = MAX_LOG_BYTES
+    path: Location,
+    on_problem: OnProblem,
+    limit: int = MAX_LOG_BYTES,
+    on_open: Callable[[IO[bytes]], None] = lambda file: None,
 ) -> Generator[tuple[str, Any], None, None]:
     """Yield (place, value). `limit` bounds the bytes of one value."""
     try:
         with path.open("rb") as file:
+            on_open(file)
             if path.suffix.lower() == ".parquet":
                 yield from _parquet_rows(path, file)
             else:

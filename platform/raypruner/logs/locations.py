@@ -1,12 +1,15 @@
 """The files that a path, a glob, an S3 prefix or a data set on the hub stands for."""
 
 import glob
+import os
 import re
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from raypruner.support.console import say
 from raypruner.support.errors import UserError, summary
-from raypruner.support.storage import Location, S3Path, locate
+from raypruner.support.storage import Location, S3Path, locate, real_place
 
 _WILDCARD = re.compile(r"[*?[]")
 _DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".traj", ".gz", ".zst", ".parquet")
@@ -17,16 +20,43 @@ _NEVER_LOGS = {".git", ".raypruner", ".venv"}
 def find_files(location: str) -> list[Location]:
     """List the files in name order. Hidden files are found only if they are named."""
     try:
-        files = _hub_files(location) if location.startswith("hf://") else _matches(location)
+        found = _hub_files(location) if location.startswith("hf://") else _matches(location)
+        files = [file for file in distinct(sorted(found, key=_links_last)) if _is_input(file)]
     except OSError as error:
         raise UserError(f"{location}: cannot be read: {summary(error)}") from None
     if not files:
         raise UserError(f"{location}: {'matches' if _WILDCARD.search(location) else 'holds'} no file")
-    return sorted(set(files), key=str)
+    return sorted(files, key=str)
+
+
+def distinct(files: Iterable[Location]) -> list[Location]:
+    """Keep the first name of each file."""
+    names: dict[Location, Location] = {}
+    for file in files:
+        names.setdefault(real_place(file), file)
+    return list(names.values())
 
 
 def is_pipe(path: Location) -> bool:
     return isinstance(path, Path) and path.is_fifo()
+
+
+def _links_last(file: Location) -> tuple[bool, int, str]:
+    """A file's own name is better than a link's, since its suffix tells how it is packed."""
+    return isinstance(file, Path) and file.is_symlink(), len(str(file)), str(file)
+
+
+def _is_input(file: Location) -> bool:
+    if isinstance(file, S3Path) or is_pipe(file):
+        return True
+    if not file.exists():
+        say(f"skipped {file}: the link leads nowhere")
+        return False
+    # `steps logs > logs/steps.jsonl` would read what it writes, until the disk is full.
+    if os.path.samestat(file.stat(), os.fstat(1)):
+        say(f"skipped {file}: this command writes to it")
+        return False
+    return True
 
 
 def _matches(location: str) -> list[Location]:
@@ -47,13 +77,49 @@ def _matches(location: str) -> list[Location]:
 def _files_under(folder: Location) -> list[Location]:
     if isinstance(folder, S3Path):
         return [path for path in folder.rglob("[!.]*") if not str(path).endswith("/")]
-    inside = (path for path in folder.rglob("[!.]*") if _NEVER_LOGS.isdisjoint(path.relative_to(folder).parts))
-    return [path for path in inside if path.is_file()]
+    inside = (parent / name for parent, names in _walk(folder) for name in names if not name.startswith("."))
+    return [path for path in inside if path.is_file() or not path.exists()]
+
+
+def _walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Yield each folder once, with the names of its files. Links to folders are followed."""
+    seen = set()
+    for name, folders, files in os.walk(top, onerror=_say_skipped, followlinks=True):
+        parent = Path(name)
+        if (place := real_place(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(one for one in folders if one not in _NEVER_LOGS and not _leads_back(parent / one))
+        yield parent, files
+
+
+def _say_skipped(error: OSError) -> None:
+    say(f"skipped {error.filename}: {error.strerror}")
+
+
+def _leads_back(folder: Path) -> bool:
+    """A link to a folder above itself is a loop, and would also bring in all that lies beside the logs."""
+    return folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
 
 
 def _local_glob(pattern: Path) -> list[Location]:
-    found = map(Path, glob.iglob(str(pattern), recursive=True))
-    return [file for path in found for file in (_files_under(path) if path.is_dir() else [path])]
+    return [file for path in _expand(pattern.parts) for file in (_files_under(path) if path.is_dir() else [path])]
+
+
+def _expand(pattern: tuple[str, ...]) -> list[Path]:
+    """`glob` would follow a loop of links under `**`."""
+    if "**" not in pattern[:-1]:  # a last `**` is as good as `*`, since a folder stands for all that it holds
+        found = map(Path, glob.iglob(str(Path(*pattern))))
+        return [path for path in found if not (path.is_dir() and _leads_back(path))]
+    stars = pattern.index("**")
+    return [
+        path
+        for top in filter(Path.is_dir, _expand(pattern[:stars]))
+        for folder, _ in _walk(top)
+        if not any(name.startswith(".") for name in folder.relative_to(top).parts)
+        for path in _expand(Path(glob.escape(str(folder)), *pattern[stars + 1 :]).parts)
+    ]
 
 
 def _s3_glob(pattern: S3Path) -> list[Location]:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
-from raypruner.support.console import say
+from raypruner.support.console import counted, say
 from raypruner.support.errors import UserError
 
 _MOST_PROBLEMS_A_FILE = 3
@@ -53,13 +53,9 @@ class Report:
         if not self.files:
             raise UserError(f"none of the {len(self.skipped)} files holds a tool output in a known log format")
         formats = ", ".join(f"{name} {count:,}" for name, count in self.outputs.most_common())
-        runs = f" of {_count(self.runs.total(), 'run')}" if self.runs else ""
-        skipped = f"; skipped {_count(len(self.skipped), 'file')}" if self.skipped else ""
-        outputs = _count(self.outputs.total(), "tool output")
-        say(f"read {outputs}{runs} from {_count(self.files, 'file')} ({formats}){skipped}")
+        runs = f" of {counted(self.runs.total(), 'run')}" if self.runs else ""
+        skipped = f"; skipped {counted(len(self.skipped), 'file')}" if self.skipped else ""
+        outputs = counted(self.outputs.total(), "tool output")
+        say(f"read {outputs}{runs} from {counted(self.files, 'file')} ({formats}){skipped}")
         for reason, count in (+self.left_out).most_common():
-            say(f"left out {_count(count, 'output')}: {reason}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+            say(f"left out {counted(count, 'output')}: {reason}")

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic import ValidationError
 
@@ -17,12 +16,13 @@ from raypruner.logs.entries import Entry, Recorded, entries_of, with_call_ids
 from raypruner.logs.files import read_values
 from raypruner.logs.formats import atif, claude_code, codex, gemini_cli, messages, opencode, openhands, pi, swe_agent
 from raypruner.logs.formats.base import EventFormat
-from raypruner.logs.locations import find_files
+from raypruner.logs.locations import distinct, find_files
 from raypruner.logs.records import repository_of
 from raypruner.logs.report import Report
 from raypruner.logs.run import Run
+from raypruner.support.console import Progress
 from raypruner.support.errors import first_problem, summary
-from raypruner.support.storage import Location
+from raypruner.support.storage import Location, size_of
 
 # The more particular first.
 _DOCUMENTS = (
@@ -46,13 +46,19 @@ class Source:
     name: str
     files: tuple[Location, ...]
 
+    def megabytes(self) -> float:
+        return sum(map(size_of, self.files)) / 1e6
+
 
 def find_sources(paths: Sequence[str]) -> list[Source]:
-    unique: dict[object, Location] = {}
-    for file in (file for path in paths for file in find_files(path)):
-        unique.setdefault(file.absolute() if isinstance(file, Path) else file, file)
-    groups = groupby(unique.values(), lambda file: event[1] if (event := _EVENT_FILE.fullmatch(str(file))) else file)
+    found = distinct(file for path in paths for file in find_files(path))
+    groups = groupby(found, lambda file: event[1] if (event := _EVENT_FILE.fullmatch(str(file))) else file)
     return [Source(str(name), tuple(files)) for name, files in groups]
+
+
+def progress_over(sources: Sequence[Source], doing: str) -> Progress:
+    """Advance it by `SourceReader.newly_read`. How many runs a file holds is known only at its end."""
+    return Progress(doing, sum(source.megabytes() for source in sources), "MB of logs")
 
 
 def _format_of(events: Sequence[tuple[str, Item]]) -> tuple[str, EventFormat] | None:
@@ -73,13 +79,25 @@ class SourceReader:
         self._problems: list[str] = []
         self._problem_count = 0
         self._ids: Counter[str] = Counter()
+        self._file: IO[bytes] | None = None
+        self._counted_megabytes = 0.0
+
+    def newly_read(self) -> float:
+        """Return the megabytes that were read since the last call."""
+        file, before = self._file, self._counted_megabytes
+        if file and not file.closed and file.seekable():
+            self._counted_megabytes = file.tell() / 1e6
+        else:
+            self._counted_megabytes = self._source.megabytes()
+        return self._counted_megabytes - before
 
     def entries(self) -> Iterator[Entry]:
         for found in self:
             yield from entries_of(found)
 
     def __iter__(self) -> Iterator[Run | Recorded]:
-        values = (pair for file in self._source.files for pair in read_values(file, self._note))
+        opened = partial(setattr, self, "_file")
+        values = (pair for file in self._source.files for pair in read_values(file, self._note, on_open=opened))
         yield from self._read(self._source.name, values)
         self.report.close_file(self._source.name, self._problems, self._problem_count)
 

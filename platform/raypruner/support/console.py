@@ -40,6 +40,14 @@ class Progress:
             yield item
             self.advance()
 
+    def among(self, results: Iterable[Item | float]) -> Iterator[Item]:
+        """Yield the results of work that may be done elsewhere, and that tells of its progress by floats among them."""
+        for result in results:
+            if isinstance(result, float):
+                self.advance(result)
+            else:
+                yield result
+
 
 def _duration(seconds: float) -> str:
     if seconds < 90:

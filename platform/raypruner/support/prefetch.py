@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -13,6 +14,11 @@ FanOut = Callable[[Callable[[Any], Iterator[Any]], Sequence[Any]], Iterator[Any]
 
 def in_process(work: Callable[[Item], Iterator[Result]], items: Sequence[Item]) -> Iterator[Result]:
     return (result for item in items for result in work(item))
+
+
+def started(items: Iterator[Item]) -> Iterator[Item]:
+    """Take the first item now, so that bad input fails before anything slow is loaded."""
+    return chain(list(islice(items, 1)), items)
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int) -> Iterator[Result]:

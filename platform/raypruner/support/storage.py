@@ -6,7 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -39,6 +39,8 @@ class S3Path:
     bucket: str
     key: str
     endpoint: str | None = None
+    listed_size: int | None = field(default=None, compare=False, repr=False)
+    """A listing gives it, which spares a request for each file."""
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}"
@@ -73,7 +75,7 @@ class S3Path:
 
         for found in self.filesystem.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=True)):
             if found.is_file and PurePosixPath(found.base_name).match(pattern):
-                yield replace(self, key=found.path.partition("/")[2])
+                yield replace(self, key=found.path.partition("/")[2], listed_size=found.size)
 
     def open(self, mode: str) -> IO[bytes]:
         """Open the object for reading. Without the buffer every line would be a request."""
@@ -101,6 +103,17 @@ def locate(text: str) -> Location:
     bucket, _, key = text.removeprefix("s3://").partition("/")
     endpoint = os.environ.get(f"{ENDPOINT_VARIABLE}_S3") or os.environ.get(ENDPOINT_VARIABLE)
     return S3Path(bucket, key.strip("/"), endpoint)
+
+
+def size_of(file: Location) -> int:
+    if isinstance(file, Path):
+        return file.stat().st_size if file.exists() else 0  # agents delete their old logs
+    return file.filesystem.get_file_info(file.path).size if file.listed_size is None else file.listed_size
+
+
+def real_place(path: Location) -> Location:
+    """The result is equal for all the links and spellings that lead to one file."""
+    return Path(os.path.realpath(path)) if isinstance(path, Path) else path
 
 
 def home() -> Path:
