@@ -44,21 +44,26 @@ class LabelledLines:
         return np.repeat(of_outputs, self.counts)
 
     def intervals(self, seeds: Seeds) -> dict[str, tuple[float, float, float]]:
-        """Return each measure's mean over the seeds' (scores, threshold), and its 95% interval.
+        """Return each measure's mean over the seeds' (scores, threshold), and its 95% interval."""
+        exact, draws = [self.ranking(scores).measures(threshold) for scores, threshold in seeds], self.draws(seeds)
+        intervals = {}
+        for name, mean in _mean(exact).items():
+            low, high = np.percentile([draw[name] for draw in draws if name in draw], [2.5, 97.5])
+            # With few runs the draws can all fall on one side of the mean.
+            intervals[name] = mean, min(float(low), mean), max(float(high), mean)
+        return intervals
+
+    def draws(self, seeds: Seeds) -> list[dict[str, float]]:
+        """Return the measures of each bootstrap draw. Every call draws the same runs, so the draws can be paired.
 
         Each draw resamples the seeds and the runs. Not the lines: those of one run are far from independent.
         """
         rankings = [(self.ranking(scores), threshold) for scores, threshold in seeds]
-        exact = [ranking.measures(threshold) for ranking, threshold in rankings]
         rng, draws = np.random.default_rng(0), []
         for weights in self._resampled_runs():
             chosen = [rankings[index] for index in rng.integers(len(seeds), size=len(seeds))]
             draws.append(_mean([ranking.measures(threshold, weights) for ranking, threshold in chosen]))
-        intervals = {}
-        for name, mean in _mean(exact).items():
-            low, high = np.percentile([draw[name] for draw in draws if name in draw], [2.5, 97.5])
-            intervals[name] = mean, float(low), float(high)
-        return intervals
+        return draws
 
     def _resampled_runs(self) -> Iterator[np.ndarray]:
         rng, count = np.random.default_rng(1), self.runs.max() + 1

@@ -35,7 +35,9 @@ class Ranking:
         kept = (self._scores[self._level] > threshold) * (1 if weights is None else weights)
         right, size = kept[self._needed].sum(), kept.sum()
         found = {"precision": right / max(size, 1), "recall": right / max(hits[-1], 1)}
-        found |= {"f1": 2 * right / max(size + hits[-1], 1), "best_f1": f1.max()}
+        found["f1"] = 2 * right / max(size + hits[-1], 1)
+        # A threshold for each output, as a budget or a recall gives, can beat every single one.
+        found["best_f1"] = max(f1.max(), found["f1"])
         if hits[-1] and false[-1]:
             found["auc"] = np.diff(false) @ (hits[1:] + hits[:-1]) / (2 * hits[-1] * false[-1])
         if hits[-1] and self._chars is not None:
