@@ -38,11 +38,13 @@ _CODE = re.compile(r"[$(\[{<]|[A-Za-z_.:]+(?:[(\[]|[,;)\]:]*$)")
 _KEY_BLOCK = re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----)(.*?)(?=-----END|\Z)", re.DOTALL)
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]{2,15}=+")
 _SECRET_VARIABLE = re.compile(rf"(?:{_NAME}|_key)$", re.VERBOSE | re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK](?!\Z)")
 _SHORTEST_SECRET_VALUE = 12
 
 
 def hide_credentials(text: str) -> str:
     """Hide keys of well-known shapes, values that are named as secrets, and the secrets in our own environment."""
+    text = _COLOUR.sub("", text)  # `grep --color` puts codes between a name and its value
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET_VALUE and "\n" not in value and _SECRET_VARIABLE.search(name):
             text = text.replace(value, HIDDEN)
