@@ -60,7 +60,8 @@ def check_light_commands(command, folder, **options):
     assert '"kept_line_count"' in run(*command, "prune", "--steps", steps, **options)
     assert '"tool_response"' in run(*command, "steps", runs, **options)
     assert "not logged to MLflow" in run(*command, "eval", steps, **options)
-    run(*command, "replay", runs, **options)
+    run(*command, "replay", runs, "--page", folder / "replay.html", **options)
+    assert "<svg" in (folder / "replay.html").read_text()
     url = f"http://127.0.0.1:{(port := free_port())}"
     with started(*command, "serve", "--port", port, **options) as server:
         wait_until_healthy(server, url)

@@ -11,6 +11,7 @@ from endpoint import answering
 from examples import AWKWARD_OUTPUTS, corpus, listing, step, write_jsonl
 from gateways import Agent
 from raypruner.baselines import BaselineSettings, load_baseline
+from raypruner.pruning.guards import GuardConfig
 from raypruner.pruning.pruner import Pruner
 from raypruner.support.settings import parse_settings
 from raypruner.text.lines import split_lines
@@ -18,7 +19,12 @@ from raypruner.tracking.connection import connect
 from services import call
 from upstream import ScriptedUpstream
 
-TRUNCATION = ["--baseline=truncation", "baseline.truncation.head_chars=100", "baseline.truncation.tail_chars=0"]
+TRUNCATION = [
+    "--baseline=truncation",
+    "guards.min_chars=0",
+    "baseline.truncation.head_chars=100",
+    "baseline.truncation.tail_chars=0",
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -57,7 +63,7 @@ def test_eval_compares_a_head_with_baselines(printed, head_folder, agent, tmp_pa
     records[0]["tool_response"] = records[0]["tool_response"].replace("gamma", "<script>")
     steps, runs = write_jsonl(tmp_path / "steps.jsonl", records), write_jsonl(tmp_path / "runs.jsonl", [agent.body()])
     found = printed("eval", steps, "--runs", runs, "--head", head_folder, "--baseline=none", *TRUNCATION)
-    whole, truncated, head = found["pruners"].values()
+    head, truncated, whole = found["pruners"].values()
     share = sum(len(record["kept_frags"]) for record in records) / sum(record["total_lines"] for record in records)
     assert (whole["precision"], whole["recall"], whole["cut_at_90"]) == (pytest.approx(share), 1, 0)
     assert (whole["use_recall"], truncated["use_recall"], truncated["uses"]) == (1, 0.5, 2)
@@ -66,8 +72,37 @@ def test_eval_compares_a_head_with_baselines(printed, head_folder, agent, tmp_pa
 
     run, artifacts = newest_run()
     assert run.data.metrics["truncation/use_recall"] == 0.5
-    page = (artifacts / "outputs-truncation.html").read_text()
+    page = (artifacts / "eval.html").read_text()
     assert "&lt;script&gt;" in page and "<script>" not in page
+    assert page.count("<polyline") == 2 and "too little data" in page
+
+
+def test_runs_with_other_pruners_or_modes_have_other_names_and_parameters(printed, tmp_path):
+    steps, runs = write_jsonl(tmp_path / "steps.jsonl", corpus(1)), []
+    for options in ([], ["--use-next-turn"], ["--baseline=none"], ["--budget=0.5"]):
+        printed("eval", steps, "--no-head", *TRUNCATION, *options)
+        runs.append(newest_run()[0])
+    assert len({run.info.run_name for run in runs}) == len({str(sorted(run.data.params.items())) for run in runs}) == 4
+    assert runs[1].info.run_name.startswith("eval truncation · after one reading")
+
+
+@pytest.mark.parametrize(
+    ("options", "timing", "uses", "use_recall"),
+    [([], "on arrival", 3, 1 / 3), (["--use-next-turn"], "after one reading", 2, 1 / 2)],
+)
+def test_eval_and_replay_agree_on_use_recall(printed, tmp_path, options, timing, uses, use_recall):
+    lines = [f"value_{number} = compute_something(argument_{number})\n" for number in range(200)]
+    run = Agent().add("".join(lines)).add("ok", f"echo '{lines[90]}'").add("ok", f"replace '{lines[0]}' '{lines[-1]}'")
+    run.items.append({"role": "assistant", "content": "Fixed."})
+    log = write_jsonl(tmp_path / "run.jsonl", [run.body()])
+    for command in ("eval", "replay"):
+        found = printed(command, log, "--no-head", *TRUNCATION, *options, "--page", tmp_path / "page.html")
+        row, page = found["pruners"]["truncation"], (tmp_path / "page.html").read_text()
+        assert (found["timing"], row["uses"], row["use_recall"]) == (timing, uses, use_recall)
+        assert f"Timing: {timing}." in page and "<svg" in page
+        # The example is among those that were pruned, and among those with a miss.
+        assert page.count('class="line missed"') == 2 * (uses - 1)
+        assert "compute_something" not in (newest_run()[1] / f"{command}.html").read_text()
 
 
 def test_a_failed_judgement_is_no_score_and_a_given_one_is_not_asked_for_again(printed, tmp_path):
@@ -94,6 +129,8 @@ def test_a_failed_judgement_is_no_score_and_a_given_one_is_not_asked_for_again(p
         (["eval", "absent"], "absent: no such file"),
         (["eval", "x", "--baseline=masking"], "--baseline: masking is not one of"),
         (["eval", "x", "judge.model=m"], "judge.url and judge.model"),
+        (["replay", "run.jsonl", "--page", "run.jsonl"], "--page: run.jsonl must be a file of its own"),
+        (["eval", "run.jsonl", "--page", "run.jsonl"], "--page: run.jsonl must be a file of its own"),
         (["replay", "absent", "prices.input=-1"], "prices.input: "),
     ],
 )
@@ -103,7 +140,7 @@ def test_bad_input_gives_one_line(arguments, message, capsys):
 
 
 def baseline(name, **settings):
-    return Pruner(load_baseline(name, parse_settings(BaselineSettings, {name: settings})))
+    return Pruner(load_baseline(name, parse_settings(BaselineSettings, {name: settings})), GuardConfig(min_chars=0))
 
 
 def assert_prunes_awkward_text(pruner):

@@ -1,18 +1,20 @@
 """Cut at a recall, intervals, and use recall, against values worked out by hand."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raypruner.evaluation.labelled_lines import LabelledLines
-from raypruner.evaluation.uses import later_uses
+from raypruner.evaluation.tables import with_interval
+from raypruner.evaluation.uses import FirstUses
 from raypruner.heads.metrics import Ranking
 from raypruner.logs.run import Run
 from raypruner.logs.step import Call, Message
 
 SOURCE = "def load(path):\n    text = read_text(path, encoding)\n    return parse_rows(text, strict)\n"
-QUOTE = "return parse_rows(text, strict)"
 
 
 def test_the_cut_counts_characters_and_ties_go_together():
@@ -40,6 +42,20 @@ def test_intervals_resample_runs_and_seeds_not_lines():
     assert one_run.intervals([(half, 0.5), (right, 0.5)])["recall"] == (0.75, 0.5, 1)
 
 
+@given(st.lists(st.tuples(st.integers(1, 9), st.booleans(), st.integers(0, 9), st.sampled_from("abc")), min_size=1))
+def test_best_f1_is_at_least_f1_when_each_output_has_its_own_threshold(rows):
+    scores, labels, thresholds, runs = map(np.array, zip(*rows, strict=True))
+    lines = LabelledLines.join(labels[:, None], np.ones((len(rows), 1)), runs)
+    found = lines.ranking(scores).measures(thresholds)
+    assert found["best_f1"] >= found["f1"]
+
+
+@given(st.lists(st.floats(0, 1), min_size=3, max_size=3).map(sorted), st.sampled_from(["f1", "cut_at_90"]))
+def test_a_rounded_mean_lies_in_its_rounded_interval(values, name):
+    mean, low, high = map(float, re.findall(r"[\d.]+", with_interval(name, values[1], values[0], values[2])))
+    assert low <= mean <= high
+
+
 def run_of(*turns):
     """Each turn is a command and its output."""
     messages = [Message("user", "Fix it.")]
@@ -48,21 +64,8 @@ def run_of(*turns):
     return Run(tuple(messages))
 
 
-@pytest.mark.parametrize(
-    ("turns", "expected"),
-    [
-        ([("ls", "a.py"), (f"replace '{QUOTE}'", "")], {2: {(2,): 5}}),
-        ([(f"replace '{QUOTE}'", "")], {}),  # the next message has read the output whole
-        ([("tail a.py", SOURCE), ("ls", "a.py"), (f"replace '{QUOTE}'", "")], {4: {(2,): 7}}),  # a newer output has it
-        ([("pytest", f"a.py:3: in load {QUOTE} failed"), (f"replace '{QUOTE}'", "")], {}),
-        ([("ls", "a.py"), ("echo def load", "")], {}),  # too short to be a quote
-    ],
-)
-def test_what_counts_as_a_later_use(turns, expected):
-    assert later_uses(run_of(("cat a.py", SOURCE), *turns)) == expected
-
-
-def test_an_edit_by_line_number_is_a_use():
+def test_an_edit_by_line_number_is_a_use_and_a_short_quote_is_none():
     numbered = "".join(f"{number:6}\t{line}\n" for number, line in enumerate(SOURCE.splitlines(), 10))
-    run = run_of(("nl a.py", numbered), ("ls", "b"), ("sed -i '11,12d' a.py", ""), ("sed -i '10d' b.py", ""))
-    assert later_uses(run) == {2: {(1,): 5, (2,): 5}}
+    commands = "echo def load", "sed -i '11,12d' a.py", "sed -i '10d' b.py"
+    uses = FirstUses(run_of(("nl a.py", numbered), *((command, "") for command in commands)))
+    assert [[use.words[0] for use in uses.of_turn(start)] for start in (3, 5, 7)] == [[], ["return", "text"], []]

@@ -21,6 +21,7 @@ from raypruner.features.shards import read_shard
 from raypruner.heads.metrics import line_metrics
 from raypruner.labelling.hindsight import hindsight_labels
 from raypruner.labelling.job import labelled_records
+from raypruner.labelling.reasons import hindsight_reasons
 from raypruner.labelling.selection import Candidate, select
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.reading import step_lines
@@ -149,7 +150,21 @@ def test_label_filters_deduplicates_and_shows_its_work(tmp_path, capsys):
     assert written[0] == written[1] and len(records) == 20
     assert all(record["labeller"]["method"] == "hindsight" and record["format_version"] == 1 for record in records)
     assert all(3 in record["kept_frags"] for record in records if record["labeller"]["turns"] > 1)
-    assert page.read_text().count('<li class="kept">') == sum(len(record["kept_frags"]) for record in records)
+    html, count = page.read_text(), sum(len(record["kept_frags"]) for record in records)
+    assert html.count('class="line kept"') == html.count('class="reason"') == count
+    assert "the agent later quoted or edited it" in html and b"reasons" not in gzip.decompress(written[0])
+
+
+def test_each_kept_line_has_its_reason():
+    one = step(f"{PYTHON}KeyError: 'x'\n", command="python totals.py")
+    turns = [turn("Open it.", "grep -rn lemon_total ."), turn("The fault is `koala_sum = add_up(rows, koala_rate)`.")]
+    labels = hindsight_labels(one, turns)
+    reasons = hindsight_reasons(one, turns, labels)
+    assert list(map(bool, reasons)) == labels.tolist()
+    by_line = dict(zip(map(str.strip, split_lines(one.output)), reasons, strict=True))
+    assert by_line["koala_sum = add_up(rows, koala_rate)"] == "the agent later quoted or edited it"
+    assert by_line["def koala_total(rows):"] == "it opens a definition with a kept line"
+    assert by_line["KeyError: 'x'"] == "it is an error"
 
 
 def test_label_never_overwrites_its_input(tmp_path):
@@ -157,7 +172,11 @@ def test_label_never_overwrites_its_input(tmp_path):
     before = path.read_bytes()
     with pytest.raises(UserError, match="would be overwritten"):
         label_logs([str(tmp_path)], LabelSettings(), str(path), None, False)
+    with pytest.raises(UserError, match="must be a file of its own"):
+        label_logs([str(tmp_path / "run0.json")], LabelSettings(), str(path), str(path), False)
     assert path.read_bytes() == before
+    with pytest.raises(UserError, match="is a log"):
+        label_logs([str(tmp_path)], LabelSettings(), None, str(path.rename(tmp_path / "log.html")), False)
 
 
 def test_training_reads_raw_logs_as_it_reads_their_labels(tmp_path):

@@ -53,14 +53,20 @@ def test_a_page_hides_secrets_wherever_they_are_and_before_it_shortens_a_text():
     }
     page = outputs_page("title", "", [Shown(Step.from_dict(record), [True] * 5, note=f"token={SECRET}")])
     assert SECRET[:8] not in page
-    assert (page.count("<li "), "plain line" in page, "login: me" in page) == (5, True, True)
+    assert (page.count("line kept"), "plain line" in page, "login: me" in page) == (5, True, True)
     assert "cat parser.py" in outputs_page("title", "", [Shown(step(), [True] * 40)])
+
+
+def test_colour_codes_do_not_disguise_a_secret():
+    found = f"\x1b[35m.env\x1b[m\x1b[K:\x1b[01;31m\x1b[KAPI_KEY\x1b[m\x1b[K={SECRET}\n\x1b[0m"
+    assert ".env:API_KEY=[REDACTED]<" in outputs_page("title", "", [Shown(step(found), [True] * 2)])
 
 
 def test_eval_sends_mlflow_no_secret_and_its_pages_are_private(home, tmp_path):
     records = corpus(2)
     records[0]["tool_response"] = records[0]["tool_response"].replace("gamma", f"API_KEY={SECRET}")
-    assert call("eval", write_jsonl(tmp_path / "steps.jsonl", records), "--no-head", "--baseline=truncation") == 0
+    options = "--no-head", "--baseline=truncation", "guards.min_chars=0", "--budget=0.5"
+    assert call("eval", write_jsonl(tmp_path / "steps.jsonl", records), *options) == 0
     assert holding(SECRET, home) == []
     assert readable_by_others(*holding("API_KEY=[REDACTED]", home)) == []
 

@@ -2,19 +2,17 @@
 
 import gzip
 import json
-import random
 import shlex
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from raypruner.evaluation.page import Shown, outputs_page
-from raypruner.labelling.job import Record, chosen_records, labelled_records
+from raypruner.evaluation.page import Sample, Shown, outputs_page, page_location, write_page
+from raypruner.labelling.job import REASONS, Record, chosen_records, labelled_records
 from raypruner.labelling.llm_labels import ask_for_labels
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.entries import place_of
@@ -23,7 +21,7 @@ from raypruner.logs.step import Step
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, summary
 from raypruner.support.prefetch import FanOut, in_process
-from raypruner.support.storage import Location, locate, replacing, write_private
+from raypruner.support.storage import Location, locate, real_place, replacing, write_private
 
 _STEPS_ON_PAGE = 200
 
@@ -36,33 +34,35 @@ def label_logs(
     dry_run: bool,
     fan_out: FanOut = in_process,
 ) -> None:
-    if out and not out.endswith((".jsonl", ".jsonl.gz")):
-        raise UserError(f"--out: {out} must end in .jsonl or .jsonl.gz")
+    if out and (not out.endswith((".jsonl", ".jsonl.gz")) or locate(out).is_dir()):
+        raise UserError(f"--out: {out} must be a file whose name ends in .jsonl or .jsonl.gz")
+    target = page_location(page) if page else None
     sources = _without_results(find_sources(paths), [locate(name) for name in (out, page) if name])
     if dry_run:
         records = chosen_records(sources, settings, fan_out)
         list(ask_for_labels(records, settings.llm, dry_run=True) if settings.llm.url else islice(records, 1))
         return
+    sample = Sample(_STEPS_ON_PAGE if page else 0, settings.seed)
     try:
         with _writing(out) as file:
-            sample, totals = _write(labelled_records(sources, settings, fan_out), file, random.Random(settings.seed))
-        say(totals + (f"; train on them with: raypruner train {shlex.quote(f'data={out}')}" if out else ""))
-        if page:
-            shown = f"{totals}. {len(sample)} are shown."
-            write_private(locate(page), outputs_page("Labels", shown, sample).encode())
+            totals = _write(labelled_records(sources, settings, fan_out, explain=bool(page)), file, sample)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise UserError(f"cannot write: {summary(error)}") from None
+    say(totals + (f"; train on them with: raypruner train {shlex.quote(f'data={out}')}" if out else ""))
+    if target:
+        how = "Each has the model's reasoning." if settings.llm.url else "Each kept line has its strongest reason."
+        about = f"{totals.capitalize()}. This page shows {len(sample.chosen)} of them, drawn at random. {how}"
+        say(f"the page for review: {write_page(target, outputs_page('Labels', about, sample.chosen))}")
 
 
 def _without_results(sources: Sequence[Source], results: Sequence[Location]) -> list[Source]:
     """An earlier run may have written into the folder of logs. Anything else there must not be overwritten."""
-    targets = {path.resolve() if isinstance(path, Path) else path for path in results}
+    targets = set(map(real_place, results))
     others = []
     for source in sources:
-        file = source.files[0]
-        if (file.resolve() if isinstance(file, Path) else file) not in targets:
+        if real_place(source.files[0]) not in targets:
             others.append(source)
         elif any(not (entry.row and entry.row.get("labeller")) for entry in SourceReader(source).entries()):
             raise UserError(f"{source.name}: is one of the logs, and would be overwritten")
@@ -90,27 +90,20 @@ def _writing(out: str | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
             write_private(target, local.read_bytes())
 
 
-def _write(
-    records: Iterable[Record], file: IO[bytes] | gzip.GzipFile, chance: random.Random
-) -> tuple[list[Shown], str]:
-    """Write the records. Return an even sample of them, and their totals in words."""
-    sample: list[Shown] = []
-    count = kept = lines = 0
+def _write(records: Iterable[Record], file: IO[bytes] | gzip.GzipFile, sample: Sample) -> str:
+    """Write the records, offer them to the sample, and return their totals in words."""
+    kept = lines = 0
     for record in records:
+        sample.offer(_shown(record, record.pop(REASONS, ())))
         file.write(json.dumps(record).encode() + b"\n")
-        count, kept, lines = count + 1, kept + len(record["kept_frags"]), lines + record["total_lines"]
-        if len(sample) < _STEPS_ON_PAGE:
-            sample.append(_shown(record))
-        elif (slot := chance.randrange(count)) < _STEPS_ON_PAGE:
-            sample[slot] = _shown(record)
-    if not count:
+        kept, lines = kept + len(record["kept_frags"]), lines + record["total_lines"]
+    if not sample.offered:
         raise UserError("no step got labels")
-    return sample, f"labelled {count:,} steps, keeping {kept / lines:.0%} of their {lines:,} lines"
+    return f"labelled {sample.offered:,} steps, keeping {kept / lines:.0%} of their {lines:,} lines"
 
 
-def _shown(record: Record) -> Shown:
+def _shown(record: Record, reasons: Sequence[str]) -> Shown:
     kept, how = set(record["kept_frags"]), record["labeller"]
-    note = f"{place_of(record)}, by {how.get('model') or how['method']}."
+    note = f"{place_of(record)}, by {how.get('model') or how['method']}. {record.get('reasoning') or ''}".strip()
     lines = [number in kept for number in range(1, record["total_lines"] + 1)]
-    step = Step.from_dict(record)
-    return Shown(replace(step, history=step.opening()), lines, note=f"{note} {record.get('reasoning') or ''}".strip())
+    return Shown(Step.from_dict(record), lines, note=note, reasons=reasons)

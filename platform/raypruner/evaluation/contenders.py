@@ -23,6 +23,7 @@ class Contender:
     seconds: float = 0
     counts: Counter[str] = field(default_factory=Counter)
     """It counts the outputs that were `read`, and of those the `failed`."""
+    _kept: dict[int, Reading | None] = field(default_factory=dict)
 
     def read(self, steps: Sequence[Step]) -> list[Reading | None]:
         """A reading is None where a baseline's model gave no usable answer. Serving passes that output through."""
@@ -30,6 +31,12 @@ class Contender:
         readings = self._read(steps)
         self.seconds += time.perf_counter() - started
         self.counts.update(read=len(steps), failed=sum(reading is None for reading in readings))
+        return readings
+
+    def read_and_keep(self, steps: Sequence[Step]) -> list[Reading | None]:
+        """`choose` will use these readings, so that no output is read twice."""
+        readings = self.read(steps)
+        self._kept.update(zip(map(_identity, steps), readings, strict=True))
         return readings
 
     def decide(self, step: Step, reading: Reading | None, with_reply: bool) -> Pruned:
@@ -42,19 +49,18 @@ class Contender:
         return pruned
 
     def choose(self, step: Step) -> Pruned:
-        return self.decide(step, self.read([step])[0], with_reply=True)
-
-    def read_eligible(self, steps: Sequence[Step]) -> list[Reading | None]:
-        """An output that the guards pass through is not read."""
-        eligible = [not self.pruner.reason_to_skip(step) for step in steps]
-        readings = iter(self.read([step for step, wanted in zip(steps, eligible, strict=True) if wanted]))
-        return [next(readings) if wanted else None for wanted in eligible]
+        is_kept = self._kept and _identity(step) in self._kept
+        return self.decide(step, self._kept.pop(_identity(step)) if is_kept else self.read([step])[0], with_reply=True)
 
     def _read(self, steps: Sequence[Step]) -> list[Reading | None]:
         try:
             return list(self.pruner.scorer.read(steps))
         except NoAnswer:
             return [None] if len(steps) == 1 else [self._read([step])[0] for step in steps]
+
+
+def _identity(step: Step) -> int:
+    return hash((step.opening_digest(), len(step.history), step.thought, step.call.argument_text(), step.output))
 
 
 def check_baselines(names: Sequence[str], others: Sequence[str] = ()) -> None:
@@ -65,14 +71,15 @@ def check_baselines(names: Sequence[str], others: Sequence[str] = ()) -> None:
 
 
 def load_contenders(settings: PruneSettings, heads: Sequence[str | None], baselines: Sequence[str]) -> list[Contender]:
-    """All are loaded at once, so that a wrong name fails before any work."""
-    contenders = [Contender(name, baseline_pruner(name, settings)) for name in dict.fromkeys(baselines)]
+    """All are loaded at once, so that a wrong name fails before any work. The heads come first, and `none` last."""
+    contenders = []
     for reference in dict.fromkeys(heads):
         saved = settings.model_copy(update={"head": reference}).saved_head()
         contenders.append(
             Contender(redact(reference or "default"), Pruner.load(saved, settings.guards, settings.target()))
         )
-    return contenders
+    names = sorted(dict.fromkeys(baselines), key=lambda name: name == "none")
+    return contenders + [Contender(name, baseline_pruner(name, settings)) for name in names]
 
 
 def baseline_pruner(name: str, settings: PruneSettings) -> Pruner:

@@ -1,28 +1,33 @@
 """The figures, tables and files of an evaluation."""
 
-import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from raypruner.evaluation.comparison import Comparison, Tally
 from raypruner.evaluation.evaluate import EvalSettings, Evaluation, Scorecard
+from raypruner.evaluation.findings import Findings, Table, timing_name
 from raypruner.evaluation.labelled_lines import LENGTHS, LabelledLines, write_plots
-from raypruner.evaluation.page import Shown, outputs_page
-from raypruner.evaluation.tables import figure, markdown, publish, with_interval
+from raypruner.evaluation.replay import summarise
+from raypruner.evaluation.tables import figure, publish, with_interval
 from raypruner.heads.metrics import TITLES
 from raypruner.logs.kinds import KINDS
-from raypruner.support.console import say
+from raypruner.support.console import counted, say
+from raypruner.support.storage import Location
 
 Row = dict[str, float]
-_DELIVERED = {
+_ALONE = {
     "cut_delivered": "Cut, with markers",
     "recall_delivered": "Recall",
-    "use_recall": "Use recall",
     "judge": "Judge",
     "seconds_per_output": "Seconds an output",
 }
+_IN_RUNS = {"cut_in_runs": "Tool output cut", "use_recall": "Use recall"}
+_CURVE_RECALLS = np.linspace(0.5, 1, 101)
 
 
 class EvalReport:
@@ -51,64 +56,95 @@ class EvalReport:
             for name, [(scores, threshold)] in self._scored.items()
         }
 
-    def text(self) -> str:
-        first = next(iter(self.rows.values()))
-        columns = [name for name in _DELIVERED if any(name in row for row in self.rows.values())]
+    def findings(self, timing: str) -> Findings:
+        found, first = self._found, next(iter(self.rows.values()))
+        columns = [name for name in _ALONE if any(name in row for row in self.rows.values())]
         columns += ["judge"] * ("judge_failed" in first and "judge" not in columns)
-        delivered = [[name, *(_cell(column, row) for column in columns)] for name, row in self.rows.items()]
-        parts = [
-            f"As delivered, after the guards: {first['outputs']} outputs, {first['uses']} later uses of lines.",
-            markdown(["Pruner", *(_DELIVERED[name] for name in columns)], delivered),
+        in_runs = found.whole_runs.comparison("output_chars", "the tool output")
+        tables = [
+            self._table(f"Each output alone, after the guards: {counted(first['outputs'], 'output')}.", columns),
+            self._table(
+                f"Whole runs, as the proxy would send them: {counted(in_runs.runs, 'run')} with "
+                f"{counted(first['uses'], 'used line')}.",
+                list(_IN_RUNS),
+            ),
         ]
         if not self._lines:
-            return "\n\n".join([*parts, "No output has labels, so there are no line measures."])
+            note = "No output has labels, so there are no line measures. The label command makes them."
+            return Findings("eval", timing, [in_runs], tables, [note], found.whole_runs.examples, list(self.rows))
         names = [name for name in TITLES if name in first]
-        titles = [TITLES[name] for name in names]
-        by_line = [[name, *(_cell(column, row) for column in names)] for name, row in self.rows.items()]
-        parts += [f"Line scores on {len(self._found.labels)} labelled outputs, with 95% intervals over runs."]
-        parts += [markdown(["Pruner", *titles], by_line)]
+        labelled = counted(len(found.labels), "labelled output")
+        tables.append(self._table(f"Line scores on {labelled}, before the guards, with 95% intervals.", names))
         for by, groups in self.groups.items():
-            table = [
+            header = [{"length": "Lines", "kind": "Kind"}[by], "Outputs", "Pruner", *(TITLES[name] for name in names)]
+            rows = [
                 [group, row["outputs"], name, *(figure(column, row.get(column)) for column in names)]
-                for group, rows in groups.items()
-                for name, row in rows.items()
+                for group, of_group in groups.items()
+                for name, row in of_group.items()
             ]
-            parts += [markdown([{"length": "Lines", "kind": "Kind"}[by], "Outputs", "Pruner", *titles], table)]
-        return "\n\n".join(parts)
+            tables.append(Table(f"Line scores by the output's {by}.", header, rows))
+        comparisons = [self._by_labels(self._lines), *([in_runs] if in_runs.needed_lines else [])]
+        return Findings("eval", timing, comparisons, tables, [], found.examples, list(self.rows))
 
-    def show(self, settings: EvalSettings, paths: Sequence[str], as_json: bool) -> None:
-        print(
-            json.dumps({"pruners": self.rows, **{f"by_{by}": rows for by, rows in self.groups.items()}})
-            if as_json
-            else self.text()
+    def _table(self, caption: str, columns: Sequence[str]) -> Table:
+        header = ["Pruner", *((TITLES | _ALONE | _IN_RUNS)[name] for name in columns)]
+        return Table(
+            caption, header, [[name, *(_cell(one, row) for one in columns)] for name, row in self.rows.items()]
         )
+
+    def _by_labels(self, lines: LabelledLines) -> Comparison:
+        found, tallies, curves = self._found, {}, {}
+        for name, card in self._cards.items():
+            by_run: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(4))
+            outputs = zip(found.runs, card.saved_chars, found.line_chars, card.delivered, found.labels, strict=True)
+            for run, saved, chars, kept, needed in outputs:
+                by_run[run] += saved, chars.sum(), (kept & needed).sum(), needed.sum()
+            tallies[name] = [Tally(*sums) for sums in by_run.values()]
+            if name != "none" and lines.labels.any():
+                recall, cut = lines.ranking(np.concatenate(card.scores)).curve()
+                points = np.unique(np.searchsorted(recall, _CURVE_RECALLS))
+                curves[name] = list(zip(recall[points].tolist(), cut[points].tolist(), strict=True))
+        return Comparison(tallies, "the labelled outputs", "needed lines", curves)
+
+    def show(
+        self,
+        settings: EvalSettings,
+        paths: Sequence[str],
+        options: Mapping[str, object],
+        as_json: bool,
+        page: Location | None,
+    ) -> None:
+        findings = self.findings(timing_name(settings.timing))
+        figures = {"pruners": self.rows, **{f"by_{by}": rows for by, rows in self.groups.items()}}
+        findings.show(figures if as_json else None, page)
         for name, card in self._cards.items():
             if failures := card.verdicts.failures:
                 say(f"warning: {len(failures)} judgements of {name} failed, the first with: {failures[0]}")
             if failed := card.contender.counts["failed"]:
                 say(f"warning: {name} failed on {failed} outputs, which stayed whole")
-        publish("eval", settings, paths, self.rows, self.text(), self._write)
 
-    def _write(self, folder: Path) -> None:
-        if not self._lines:
-            return
-        write_plots(folder, self._lines, self._scored)
-        for number, (name, card) in enumerate(self._cards.items(), 1):
-            rows = zip(self._found.first_steps, card.delivered, self._found.labels, strict=False)
-            shown = (Shown(step, kept.tolist(), needed.tolist()) for step, kept, needed in rows)
-            page = outputs_page(name, "The first labelled outputs, as delivered.", shown)
-            (folder / f"outputs-{name if name.isidentifier() else number}.html").write_text(page, encoding="utf-8")
+        def write_files(folder: Path) -> None:
+            # Raw logs are one person's, and MLflow may be a team's.
+            shared = findings if self._lines else replace(findings, examples=None)
+            (folder / "eval.html").write_text(shared.html(), encoding="utf-8")
+            if self._lines:
+                write_plots(folder, self._lines, self._scored)
+
+        publish("eval", settings, paths, self.rows, findings.text(), write_files, findings.timing, options)
 
 
 def _delivered(card: Scorecard, found: Evaluation) -> Row:
     totals, counts, verdicts = card.totals, card.contender.counts, card.verdicts
-    row: Row = {"outputs": totals["outputs"], "uses": totals["uses"], "failed": counts["failed"]}
+    in_runs = summarise(found.whole_runs.totals[card.contender.name])
+    row: Row = {"outputs": totals["outputs"], "uses": int(in_runs["uses"]), "failed": counts["failed"]}
     row["cut_delivered"] = 1 - totals["delivered_chars"] / totals["chars"]
     row["seconds_per_output"] = card.seconds / totals["outputs"]
     if any(labels.any() for labels in found.labels):
         row["recall_delivered"] = float(np.concatenate(card.delivered)[np.concatenate(found.labels)].mean())
-    if totals["uses"]:
-        row["use_recall"] = totals["uses_kept"] / totals["uses"]
+    if in_runs["unpruned_output_chars"]:
+        row["cut_in_runs"] = 1 - in_runs["output_chars"] / in_runs["unpruned_output_chars"]
+    if in_runs["uses"]:
+        row["use_recall"] = in_runs["use_recall"]
     if verdicts.scores or verdicts.failures:
         row |= {"judged": len(verdicts.scores), "judge_failed": len(verdicts.failures)}
     return row | ({"judge": fmean(verdicts.scores)} if verdicts.scores else {})

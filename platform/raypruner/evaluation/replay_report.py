@@ -1,23 +1,24 @@
 """`raypruner replay`: what pruning would have saved on logged runs."""
 
-import json
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import compress, islice
 from pathlib import Path
 
 from raypruner.baselines.headroom import Headroom
 from raypruner.evaluation.contenders import check_baselines, load_contenders
-from raypruner.evaluation.replay import Prompt, Replay, ReplaySettings, Totals, masked, pruned, rewritten, summarise
-from raypruner.evaluation.tables import markdown, publish
+from raypruner.evaluation.findings import Findings, Table, timing_name
+from raypruner.evaluation.replay import Prompt, Replay, ReplaySettings, Totals, masked, rewritten, summarise
+from raypruner.evaluation.tables import publish
+from raypruner.evaluation.whole_runs import Way, WholeRuns
 from raypruner.logs.reading import read_runs
-from raypruner.pruning.originals import Originals
-from raypruner.pruning.policy import Policy
-from raypruner.support.console import Ticker, say
+from raypruner.support.console import Progress, counted, say
 from raypruner.support.errors import UserError, summary
+from raypruner.support.extras import is_installed
+from raypruner.support.prefetch import started
+from raypruner.support.storage import Location
 
 CAVEAT = (
     "Replay keeps the agent's logged messages, so it cannot show how pruning would change the agent's behaviour. "
@@ -31,8 +32,9 @@ Rows = dict[str, Totals]
 class Report:
     pruners: Rows
     providers: dict[str, Rows]
-    unpriced: list[str] = field(default_factory=list)
+    unpriced: list[str]
     """These models have no listed prices."""
+    findings: Findings
 
 
 def own_logs() -> list[str]:
@@ -55,67 +57,91 @@ def replay_logs(
 ) -> Report:
     """Measure each pruner, and always `none` and `masking`."""
     check_baselines(baselines, ["masking", "headroom"])
-    runs = islice(read_runs(paths), limit)
-    first = list(islice(runs, 1))  # before any model loads, so that a wrong path fails at once
+    runs = started(islice(read_runs(paths, None if limit else "replaying"), limit))
     count_tokens = _token_counter(settings.tokenizer) if settings.tokenizer else None
-    ways: dict[str, Callable[[Replay], Iterable[Prompt]]] = {"masking": partial(masked, keeps=settings.masking_keeps)}
+    ways: dict[str, Way] = {}
     if headroom := Headroom() if "headroom" in baselines else None:
         ways["headroom"] = partial(rewritten, rewrite=headroom.rewrite)
-    contenders = load_contenders(settings, heads, [name for name in baselines if name not in ("none", *ways)])
-    for one in contenders:
-        policy = Policy(settings, one.pruner.reason_to_skip, settings.guards, Originals.pretended())
-        ways[one.name] = partial(pruned, policy=policy, choose=one.choose)
+    ways["masking"] = partial(masked, keeps=settings.masking_keeps)
+    ways["none"] = lambda replay: [Prompt(on_arrival=settings.timing != "next_turn")] * len(replay.turns)
+    contenders = load_contenders(settings, heads, [name for name in baselines if name not in ways])
 
-    totals: dict[str, dict[str, list[Totals]]] = defaultdict(lambda: defaultdict(list))
-    ticker, unpriced = Ticker(), set()
-    for number, run in enumerate(chain(first, runs), 1):
-        replay = Replay(run, settings, count_tokens)
-        of_provider = totals[replay.tariff.provider or ("Other models" if replay.model else "No model named")]
-        of_provider["none"].append(replay.unpruned)
-        for name, prompts in ways.items():
-            of_provider[name].append(replay.measure(prompts(replay)))
+    found, providers, unpriced, unpruned = WholeRuns(settings, contenders, ways), [], set(), []
+    for run in Progress("replaying", limit or 0, "runs").over(runs):
+        found.add(replay := Replay(run, settings, count_tokens))
+        unpruned.append(replay.unpruned | found.totals["none"][-1])
+        providers.append(replay.tariff.provider or ("Other models" if replay.model else "No model named"))
         if not replay.tariff.listed and settings.prices.input is None:
             unpriced.add(replay.model or "runs that name no model")
-        ticker.say(f"replayed {number} runs")
 
-    rows = {name: summarise(chain(*(group[name] for group in totals.values()))) for name in ("none", *ways)}
+    def rows_of(chosen: Sequence[bool]) -> Rows:
+        return {name: summarise(compress(runs, chosen)) for name, runs in (found.totals | {"none": unpruned}).items()}
+
+    rows = rows_of([True] * len(providers))
     if not rows["none"].get("turns"):
         raise UserError(f"{', '.join(paths)}: no run has a turn to replay")
     for one in contenders:
         rows[one.name] |= {"seconds": one.seconds, **one.counts}
     if headroom:
         rows["headroom"] |= {"seconds": headroom.seconds, "read": headroom.outputs}
-    providers = {name: {way: summarise(runs) for way, runs in group.items()} for name, group in sorted(totals.items())}
-    return Report(rows, providers, sorted(unpriced))
+    groups = {name: rows_of([one == name for one in providers]) for name in sorted(set(providers))}
+    findings = Findings(
+        "replay",
+        timing_name(settings.timing),
+        [found.comparison("cost", "the bill")],
+        [_table(*group) for group in (groups | ({"In all": rows} if len(groups) > 1 else {})).items()],
+        _notes(rows, sorted(unpriced)),
+        found.examples,
+        [one.name for one in contenders],
+    )
+    return Report(rows, groups, sorted(unpriced), findings)
 
 
-def show(report: Report, settings: ReplaySettings, paths: Sequence[str], as_json: bool) -> None:
-    groups = report.providers | ({"In all": report.pruners} if len(report.providers) > 1 else {})
-    times = [
-        f"{name} took {row['seconds']:.1f} s, {1000 * row['seconds'] / row['read']:.0f} ms an output."
-        for name, row in report.pruners.items()
-        if row.get("read")
-    ]
-    unpriced = f"The default prices stand in for {', '.join(report.unpriced)}; `model=` or `prices.*` set others."
-    parts = [*(_section(*group) for group in groups.items()), " ".join(times), report.unpriced and unpriced, CAVEAT]
-    text = "\n\n".join(str(part) for part in parts if part)
-    print(json.dumps({**vars(report), "note": CAVEAT}) if as_json else text)
-    for name, row in report.pruners.items():
+def show(
+    report: Report,
+    settings: ReplaySettings,
+    paths: Sequence[str],
+    limit: int | None,
+    as_json: bool,
+    page: Location | None,
+) -> None:
+    findings, rows = report.findings, report.pruners
+    figures = {"pruners": rows, "providers": report.providers, "unpriced": report.unpriced, "note": CAVEAT}
+    findings.show(figures if as_json else None, page)
+    for name, row in rows.items():
         if row.get("failed"):
             say(f"warning: {name} failed on {row['failed']} of {row['read']} outputs, which stayed whole")
-    publish("replay", settings, paths, report.pruners, text)
+
+    def write_page(folder: Path) -> None:
+        # The logs are one person's, and MLflow may be a team's.
+        (folder / "replay.html").write_text(replace(findings, examples=None).html(), encoding="utf-8")
+
+    if is_installed("mlflow"):
+        publish("replay", settings, paths, rows, findings.text(), write_page, findings.timing, {"limit": limit})
 
 
-def _section(title: str, rows: Rows) -> str:
+def _notes(rows: Rows, unpriced: Sequence[str]) -> list[str]:
+    times = " ".join(
+        f"{name} took {row['seconds']:.1f} s, {1000 * row['seconds'] / row['read']:.0f} ms an output."
+        for name, row in rows.items()
+        if row.get("read")
+    )
+    prices = f"The default prices stand in for {', '.join(unpriced)}; model=NAME or prices.* set others."
+    return list(filter(None, [times, prices if unpriced else "", CAVEAT]))
+
+
+def _table(title: str, rows: Rows) -> Table:
     whole = rows["none"]
-    heading = f"{title}: {whole['runs']:,.0f} runs, {whole['turns']:,.0f} turns, {whole['uses']:,.0f} uses of lines."
+    sizes = counted(whole["runs"], "run"), counted(whole["turns"], "turn"), counted(whole["uses"], "used line")
     check = "The logs hold no billed usage, so sizes are estimated from the text."
     if "modelled_over_logged" in whole:
         check = (
             f"With no pruning, the modelled bill is ${whole['modelled_cost']:,.2f} and the logged one "
             f"${whole['logged_cost']:,.2f} ({whole['modelled_over_logged'] - 1:+.1%})."
         )
-    return f"{heading}\n{check}\n\n{markdown(_HEADER, [[name, *_cells(row)] for name, row in rows.items()])}"
+    return Table(
+        f"{title}: {', '.join(sizes)}.\n{check}", _HEADER, [[name, *_cells(row)] for name, row in rows.items()]
+    )
 
 
 def _cells(row: Totals) -> list[str]:

@@ -12,18 +12,22 @@ from pydantic import ValidationError
 
 from raypruner.labelling import hindsight
 from raypruner.labelling.llm_labels import Record, ask_for_labels
+from raypruner.labelling.reasons import hindsight_reasons
 from raypruner.labelling.selection import Candidate, candidate_of, digest_of, reason_to_leave_out, select
 from raypruner.labelling.settings import LabelSettings
 from raypruner.logs.chat import mapping
-from raypruner.logs.entries import Entry, place_of
+from raypruner.logs.entries import Entry, entries_of, place_of
 from raypruner.logs.files import RECORD_SUFFIXES, read_values, records_in
 from raypruner.logs.locations import is_pipe
 from raypruner.logs.records import LABELS_FORMAT_VERSION, LabelledRecord, StepRecord
 from raypruner.logs.report import Report
-from raypruner.logs.source import Source, SourceReader, find_sources
-from raypruner.support.console import say
+from raypruner.logs.source import Source, SourceReader, find_sources, progress_over
+from raypruner.support.console import Progress, say
 from raypruner.support.errors import UserError, first_problem
 from raypruner.support.prefetch import FanOut, in_process
+
+REASONS = "reasons_for_page"
+"""The key of a record that says why each line was kept. It is never written to a file."""
 
 
 @dataclass(frozen=True)
@@ -32,20 +36,31 @@ class _Wanted(Source):
 
 
 def labelled_records(
-    sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut = in_process, relabel: bool = True
+    sources: Sequence[Source],
+    settings: LabelSettings,
+    fan_out: FanOut = in_process,
+    relabel: bool = True,
+    explain: bool = False,
 ) -> Iterator[Record]:
-    """Without `relabel`, a record that has labels is an error."""
-    records = chosen_records(sources, settings, fan_out, relabel)
+    """Without `relabel`, a record that has labels is an error. With `explain`, hindsight adds `REASONS`."""
+    records = chosen_records(sources, settings, fan_out, relabel, explain)
     return ask_for_labels(records, settings.llm) if settings.llm.url else records
 
 
 def chosen_records(
-    sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut = in_process, relabel: bool = True
+    sources: Sequence[Source],
+    settings: LabelSettings,
+    fan_out: FanOut = in_process,
+    relabel: bool = True,
+    explain: bool = False,
 ) -> Iterator[Record]:
     """Choose steps, and label them by hindsight unless an LLM is to label them."""
     if pipe := next((source for source in sources if is_pipe(source.files[0])), None):
         raise UserError(f"{pipe.name}: logs are read twice, which a pipe does not allow; save them to a file")
-    for result in fan_out(partial(_records, settings), _choose(sources, settings, fan_out, relabel)):
+    wanted = _choose(sources, settings, fan_out, relabel)
+    doing = "reading the chosen steps" if settings.llm.url else "labelling"
+    progress = Progress(doing, sum(len(source.digests) for source in wanted), "steps")
+    for result in progress.over(fan_out(partial(_records, settings, explain), wanted)):
         if isinstance(result, str):
             say(f"warning: left out {result}")
         else:
@@ -54,7 +69,7 @@ def chosen_records(
 
 def _choose(sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut, relabel: bool) -> list[_Wanted]:
     report, unique, homes = Report(), dict[bytes, Candidate](), dict[bytes, Source]()
-    surveys = fan_out(partial(_survey, settings), sources)
+    surveys = progress_over(sources, "choosing steps").among(fan_out(partial(_survey, settings), sources))
     for source, (candidates, part, labelled) in zip(sources, surveys, strict=True):
         if labelled and not relabel:
             raise UserError(f"{labelled}: has labels, but the first record of its file has no kept_frags")
@@ -76,20 +91,23 @@ def _choose(sources: Sequence[Source], settings: LabelSettings, fan_out: FanOut,
     return [_Wanted(source.name, source.files, frozenset(digests[source])) for source in sources if source in digests]
 
 
-def _survey(settings: LabelSettings, source: Source) -> Iterator[tuple[list[Candidate], Report, str | None]]:
-    """Yield the candidates, the report, and the place of a record that has labels."""
+def _survey(settings: LabelSettings, source: Source) -> Iterator[float | tuple[list[Candidate], Report, str | None]]:
+    """Yield progress, and at last the candidates, the report, and the place of a record that has labels."""
     reader, candidates, labelled = SourceReader(source), [], None
-    for entry in reader.entries():
-        if entry.row and entry.row.get("kept_frags") is not None:
-            labelled = labelled or entry.step.origin
-        if reason := reason_to_leave_out(entry.step, settings):
-            reader.report.left_out[reason] += 1
-        else:
-            candidates.append(candidate_of(entry))
+    for found in reader:
+        for entry in entries_of(found):
+            if entry.row and entry.row.get("kept_frags") is not None:
+                labelled = labelled or entry.step.origin
+            if reason := reason_to_leave_out(entry.step, settings):
+                reader.report.left_out[reason] += 1
+            else:
+                candidates.append(candidate_of(entry))
+        yield reader.newly_read()
+    yield reader.newly_read()
     yield candidates, reader.report, labelled
 
 
-def _records(settings: LabelSettings, source: _Wanted) -> Iterator[Record | str]:
+def _records(settings: LabelSettings, explain: bool, source: _Wanted) -> Iterator[Record | str]:
     """Steps are found again by their content, since a log may have grown meanwhile."""
     missing = set(source.digests)
     for entry in SourceReader(source).entries():
@@ -102,17 +120,18 @@ def _records(settings: LabelSettings, source: _Wanted) -> Iterator[Record | str]
         except ValidationError as error:
             yield f"{entry.step.origin}: {first_problem(error)}"
         else:
-            yield record if settings.llm.url else record | _by_hindsight(entry, settings.turns)
+            yield record if settings.llm.url else record | _by_hindsight(entry, settings.turns, explain)
         if not missing:
             return
     yield f"{len(missing)} steps of {source.name}, which changed while it was read"
 
 
-def _by_hindsight(entry: Entry, most_turns: int) -> Record:
+def _by_hindsight(entry: Entry, most_turns: int, explain: bool) -> Record:
     turns = list(islice((message for message in entry.later() if message.role == "assistant"), most_turns))
-    kept = np.flatnonzero(hindsight.hindsight_labels(entry.step, turns)) + 1
+    kept = hindsight.hindsight_labels(entry.step, turns)
     labeller = {"method": "hindsight", "version": hindsight.VERSION, "turns": len(turns)}
-    return {"kept_frags": kept.tolist(), "labeller": labeller}
+    reasons = {REASONS: hindsight_reasons(entry.step, turns, kept)} if explain else {}
+    return {"kept_frags": (np.flatnonzero(kept) + 1).tolist(), "labeller": labeller, **reasons}
 
 
 def labelled_steps(
