@@ -70,6 +70,8 @@ READS = [
     "bash -lc 'ls >/dev/null'",
 ]
 REPEATABLE = [
+    "tox -e py312",
+    "CI=1 cmake --build out -j4",
     "go test ./... 2>&1 | tail",
     "uv run python -m pytest -q",
     "npm run test:unit -- --run cart",
@@ -82,6 +84,13 @@ REPEATABLE = [
     "cargo build --release",
 ]
 CHANGES = [
+    "tox -e publish",
+    "nox -s release",
+    "zig build deploy",
+    "cmake --build out --target deploy",
+    "dotnet build /t:Publish",
+    "UPDATE_GOLDEN=1 go test ./...",
+    "make test ENV=prod",
     "git push",
     "git branch -D old",
     "git stash",

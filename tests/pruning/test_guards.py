@@ -11,7 +11,8 @@ from pruning.written_outputs import CONTEXT, ERRORS, STATE
 from raypruner.logs.step import Call, Message, Step
 from raypruner.logs.views import file_line_numbers
 from raypruner.pruning.decision import choose_lines
-from raypruner.pruning.guards import GuardConfig, protected, reason_to_skip
+from raypruner.pruning.guards import GuardConfig, protected, reason_to_skip, required_lines
+from raypruner.text.diagnostics import Origin
 from raypruner.text.lines import plain, split_lines
 from raypruner.text.markers import render
 
@@ -149,9 +150,63 @@ REAL = {
         ["raw_decode"],
     ),
     "ruff": ("ruff check", ["F401", "test_cart.py:2:8"], []),
+    "asan": ("./san", ["san.c:4:61", "use-after-free", "freed by thread", "in drop", "in make"], ["redzone"]),
+    "cargo-test-kinds": (
+        "cargo test",
+        ["did not panic", '"empty cart"', "no rate for DE", "sixth: 42", "src/lib.rs:12:24", "right: 119"],
+        ["/rustc/"],
+    ),
+    "dotnet-build": ("dotnet build", ["Program.cs(1,50)", "Program.cs(1,80)", "2 Error(s)"], ["CS0168"]),
+    "dotnet-build-de": ("dotnet build", ["Program.cs(1,50)", "Program.cs(1,80)"], []),
+    "dotnet-run": ("dotnet run", ["row 7", "'12,50'", "P.Parse", "P.Main"], ["System.Int32.Parse"]),
+    "git-rebase-fr": ("git status", ["en train de rebaser", "a.txt", "b.txt"], ["désindexer"]),
+    "go-deadlock": ("go run .", ["deadlock", "main.wait", "main.go:2", "main.go:3"], []),
+    "go-json": ("go test -json", ["Gross: 119", "Gross: 118", "line c 118", '"118\\n"', '"119\\n"'], ["=== RUN"]),
+    "maven-pom": ("mvn compile", ["b:rates:jar is missing", "pom.xml"], []),
+    "minitest": ("ruby cart_test.rb", ["gross: 119", "gross: 118", "divided by 0", "<ArgumentError>"], ["--seed"]),
+    "py-group": ("python run.py", ["line 5, in <module>", "import stopped", "KeyError: 'cents'"], []),
+    "ruby-error": ("ruby e.rb", ["'lenght'", "Did you mean?", "e.rb:4"], []),
+    "ruff-grouped": ("ruff check", ["ty.py:", "1:1 I001", "1:8 F401"], []),
+    "tsc-next": ("npx tsc", ["app/(shop)/[id]/page.tsx:1:7"], []),
+    "vitest": ("npx vitest run", ['"bob"', '"ann"', "gross 118", "v.spec.mjs:7:5", "after the end"], ["node:internal"]),
     "tsc": ("npx tsc", ["t.ts(3,14)", "Type 'string' is not", "t.ts(4,30)"], []),
     "tsc-colour": ("npx tsc", ["t.ts:3:14", "Type 'string' is not", "t.ts:4:30"], []),
 }
+
+
+PREFIXES = {
+    "read": "{n:6}\t",
+    "opencode": "{n}: ",
+    "actions": "{n}→test\tRun tests\t2026-11-03T02:17:10.1234567Z ",
+    "turbo": "@shop/web:test:unit: ",
+    "pnpm": "packages/web build: ",
+    "concurrently": "[0] ",
+    "jenkins": "[2026-11-03T02:17:10.123Z] ",
+    "compose": "api  | ",
+    "journal": "Nov 03 02:17:09 host shop[412]: ",
+    "hook": "remote: ",
+}
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_a_prefix_before_each_line_hides_no_error_or_state(prefix):
+    for path in sorted((HERE / "outputs").iterdir()):
+        lines = [f"{plain(line)}\n" for line in split_lines(path.read_text())]
+        dressed = [PREFIXES[prefix].format(n=n) + line for n, line in enumerate(lines, 1)]
+        bare, found = (required_lines(one, Origin.PROGRAM, GuardConfig()) for one in (lines, dressed))
+        assert [lines[index] for index in bare - found if "<<<" not in "".join(lines[: index + 1])] == [], path.name
+
+
+def test_the_errors_of_a_log_stay_when_it_is_read_as_a_file():
+    lines = split_lines(f"{NOISE}./cart.go:4:2: declared and not used: spare\n{NOISE}")
+    numbered = "".join(f"{n:6}\t{line}" for n, line in enumerate(lines, 1))
+    assert "spare" in pruned(made("Read", numbered, file_path="/tmp/build.log"))
+
+
+def test_an_exception_that_passing_tests_log_keeps_its_place_alone():
+    trace = "error: item 3 failed\n      at rate (/repo/tax.ts:4:9)\n      at total (/repo/cart.ts:12:20)\n"
+    passed, failed = (pruned(ran("bun test", f"bun test v1.3\n{trace}\n{NOISE} {n} fail\n")) for n in (0, 1))
+    assert "tax.ts:4:9" in passed and "cart.ts" not in passed and "cart.ts" in failed
 
 
 @pytest.mark.parametrize("dress", ["plain", "crlf", "chained", "log"])
@@ -242,12 +297,18 @@ def polled(command):
     return made("write_stdin", history=(start, running), session_id=71, chars="")
 
 
+def read_back(command, path):
+    saving = Message("assistant", "", (Call("Bash", {"command": command}),))
+    return made("Read", history=(saving,), file_path=path)
+
+
 NEVER_PRUNED = {
     "person": [
         made("AskUserQuestion"),
         made("question"),
         made("request_user_input"),
         made("ask_user"),
+        made("Edit", f"The file a.py has been updated.  The user modified your proposed changes.\n{NOISE}"),
         ran("./deploy.sh", f"The user doesn't want to proceed with this tool use. The user said:\n{NOISE}"),
         made(
             "edit", f"Error: The user rejected permission to use this specific tool call with this feedback:\n{NOISE}"
@@ -270,6 +331,17 @@ NEVER_PRUNED = {
         ran("type docs\\CONVENTIONS.md"),
         ran("python3 - <<'EOF'\nprint(open('tools/SKILL.md').read())\nEOF"),
         ran("cat CLAUDE.local.md"),
+        ran('SKILL=tools/release/SKILL.md; cat "$SKILL"'),
+        ran('echo "$(cat tools/SKILL.md)"'),
+        ran('while read -r line; do echo "$line"; done < GEMINI.md'),
+        ran("grep -r '' .claude/skills/release"),
+        ran("rg -A40 Release -g SKILL.md"),
+        ran("grep -r --include=SKILL.md '' ."),
+        ran("find .cursor/rules -type f -exec cat {} +"),
+        ran("git diff main -- skills/release/SKILL.md README.md"),
+        ran("cat .gemini/commands/release.toml"),
+        ran("cat .github/agents/reviewer.md"),
+        ran("cat .rules"),
         ran("rg -n tax src; sed -n '1,220p' ~/.codex/skills/yeet/SKILL.md; git status"),
         ran("./show-skill release", f"---\nname: release\ndescription: How to release\n---\n{NOISE}"),
         made("shell", command=["bash", "-lc", "cat SKILL.md"]),
@@ -282,6 +354,8 @@ NEVER_PRUNED = {
         made("TaskList"),
         made("Read", file_path="/repo/docs/plans/redis.md"),
         ran("cat TODO"),
+        ran("jq . prd.json"),
+        ran("cat redis.md", f"## Task 1: Add the store\n{NOISE}"),
         ran("cat specs/001-pause/data-model.md"),
         ran("head -400 IMPLEMENTATION_PLAN.md"),
         ran("cat notes.md", f"- [ ] one\n- [x] two\n- [ ] three\n{NOISE}"),
@@ -296,6 +370,7 @@ NEVER_PRUNED = {
         ran("claude -p 'review the payments'"),
         made("Read", file_path="/tmp/claude/tasks/a2a389edb4fbfe65e.output"),
         polled("codex review --base main"),
+        read_back("codex exec 'review it' -o /tmp/last.txt", "/tmp/last.txt"),
     ],
     "ticket": [
         ran("gh issue view 412 --comments"),
@@ -307,6 +382,9 @@ NEVER_PRUNED = {
         ran("gh api graphql -f query='{ pullRequest { reviewThreads(first: 9) { body } } }'"),
         ran("curl -s https://tracker.example.org/rest/api/2/issue/SHOP-88"),
         polled("gh issue view 412"),
+        ran("gh issue -R o/r view 412"),
+        ran("gh pr list --json number,latestReviews"),
+        read_back("gh issue view 412 --json body > $TMPDIR/412.json", "/tmp/412.json"),
     ],
     "fetched": [
         ran("raypruner fetch call_1 12-40"),
@@ -344,6 +422,12 @@ def test_what_is_never_pruned(reason, step):
         ran("git add docs/plan.md && npm test"),
         ran("ls -R .claude/skills"),
         ran("gh pr diff 7"),
+        ran("gh pr view 7 --json statusCheckRollup,reviewDecision,files"),
+        ran("git diff main -- src/cart.go docs/issue-list.md"),
+        ran("rg -n 'plan --mode' cmd"),
+        ran("git commit -m \"$(cat <<'EOF'\nUpdate CLAUDE.md\nEOF\n)\""),
+        made("Write", file_path="/repo/find.ts", content="// Find each CLAUDE.md\n"),
+        read_back("gh issue view 412 > /tmp/412.txt", "/repo/cart.go"),
         polled("cargo test"),
         made("run_shell_command", command="make"),
         made("execute_bash", command="make"),

@@ -243,6 +243,216 @@ diff --git a/a_test.go b/a_test.go
 !E       assert 118 == 119
 !1 failed in 0.1s
 """,
+    "./migrate.sh; pytest": """\
+!could not connect to the server on port 5432
+============================= test session starts ==============================
+~the handler logs this on purpose: cannot read the order
+============================== 12 passed in 0.10s ==============================
+""",
+    "cargo test --no-fail-fast": """\
+running 2 tests
+!the client says: connection refused by 10.0.0.7
+test result: FAILED. 1 passed; 1 failed; 0 ignored
+running 0 tests
+test result: ok. 0 passed; 0 failed; 0 ignored
+""",
+    "tail -300 worker.log": """\
+!1793672230 ERROR the queue is gone
+~1793672231 INFO served a request in good time
+!9f3c2ab1 ERROR order 7 has no address
+~9f3c2ab2 INFO served a request in good time
+!fail: Microsoft.EntityFrameworkCore.Database.Command[20102]
+!      Invalid column name 'Rate'.
+~info: Microsoft.Hosting.Lifetime[14], listening on port 80
+!2026-11-03 02:17:16 ERROR job 7 stopped; Warning: its lock is kept
+!{"level":50,"time":1793672230,"msg":"no route"}
+!2026/11/03 02:17:17 [emerg] 1#1: unknown directive "lisen"
+""",
+    "npm run ci": """\
+!/repo/src/cart.js
+!  1:7  warning  'spare' is never used  no-unused-vars
+
+!ESLint found too many warnings (maximum: 0).
+""",
+    "./compile.sh": """\
+!Billing.java:2: warning: [rawtypes] found raw type: List
+!error: warnings found and -Werror specified
+""",
+    "npx prettier --check .": """\
+![warn] src/the/first/file/that/is/not/formatted.ts
+""",
+    "npx next build": """\
+!Failed to compile.
+
+!./app/(shop)/[id]/page.tsx:4:7
+!Type error: Type 'string' is not assignable to type 'number'.
+
+!./app/cart/page.tsx
+!Module not found: Can't resolve './rates'
+""",
+    "npx webpack": """\
+!ERROR in ./src/cart.ts 4:14
+!TS2322: Type 'string' is not assignable to type 'number'.
+""",
+    "npx esbuild a.ts": """\
+!✘ [ERROR] Could not resolve "./rates"
+
+!    src/cart.ts:1:21:
+""",
+    "go vet ./app/...": """\
+!vet: cart/cart.go:4:2: undefined: rate
+!/home/dev/My Projects/shop (old)/cart.go:9:2: unreachable code
+""",
+    "go test -mod=mod ./...": """\
+!go: example.org/rates@v1.2.0: missing go.sum entry for go.mod file
+
+!package example.org/shop/cart
+!\timports example.org/shop/tax
+!\timports example.org/shop/cart: import cycle not allowed
+""",
+    "dotnet test -v n": """\
+~  Bestanden Shop.Tests.CartTests.IsEmptyAtFirst [1 ms]
+!  Fehler Shop.Tests.CartTests.AppliesTax [12 ms]
+!  Fehlermeldung:
+!   Assert.AreEqual: Erwartet:<119>. Tatsächlich:<118>.
+  Stapelverfolgung:
+!     bei Shop.Tests.CartTests.AppliesTax() in C:\\repo\\CartTests.cs:Zeile 21.
+
+!  失敗 Shop.Tests.CartTests.Rounds [3 ms]
+!  エラー メッセージ:
+!   合計が違います: 119 と 118
+
+!  Con error Shop.Tests.CartTests.Ships [3 ms]
+!  Mensaje de error:
+!   Se esperaba <119>, pero es <118>.
+""",
+    "dotnet test --no-build": """\
+!  Failed Shop.Tests.CartTests.AppliesTax(country: "DE") [12 ms]
+!  Error Message:
+!   Shouldly.ShouldAssertException : cart.Gross
+!    should be
+!119
+!    but was
+!118
+
+!Additional Info:
+!    the rate comes from the table
+  Stack Trace:
+!     at Shop.Tests.CartTests.AppliesTax() in /repo/CartTests.cs:line 21
+
+!failed Shop.Tests.CartTests.Rounds (12ms)
+!  Assert.That(total, Is.EqualTo(119))
+!    Expected: 119
+!    But was:  118
+""",
+    "dotnet format --verify-no-changes": """\
+!/repo/Cart.cs(4,9): warning IDE0005: Using directive is unnecessary. [/repo/Shop.csproj]
+""",
+    "swift test --parallel": """\
+~◇ Test appliesTax() started, as it was meant to.
+!✘ Test appliesTax() recorded an issue at CartTests.swift:9:5: Expectation failed: (gross → 118) == 119
+!Shop/Cart.swift:12: Fatal error: Unexpectedly found nil while unwrapping an Optional value
+
+!Thread 0 crashed:
+
+!  0 0x000055d0c1a2 Cart.total() + 52 in shop at /repo/Sources/Shop/Cart.swift:12:20
+
+!** TEST FAILED **
+""",
+    "bundle exec rspec": """\
+!  1) Cart applies tax
+!     Failure/Error: expect(cart.rows).to match_array([1, 2])
+
+!       expected collection contained:  [1, 2]
+!       actual collection contained:    [1, 3]
+!       the missing elements were:      [2]
+!     # ./spec/cart_spec.rb:9:in 'block (2 levels) in <top (required)>'
+""",
+    "bundle exec rubocop": """\
+!lib/cart.rb:4:3: C: [Correctable] Style/Not: Use ! instead of not.
+
+!Gemfile:7:1: C: Bundler/OrderedGems: Gems should be sorted.
+
+!bin/setup:3:1: W: Lint/Debugger: Remove the debugger entry point.
+""",
+    "mvn verify": """\
+![ERROR] Failures:
+![ERROR]   CartTest.appliesTax:31
+!Expecting actual:
+!  ["tea", "rice"]
+!to contain exactly (and in same order):
+!  ["tea", "salt"]
+!but some elements were not found:
+!  ["salt"]
+~[INFO] Results of the other modules follow in a moment
+![ERROR]   CartTest.mails:44
+!Wanted but not invoked:
+!mailer.send("bob");
+!-> at org.example.CartTest.mails(CartTest.java:44)
+
+!However, there was exactly 1 interaction with this mock:
+!mailer.send("ann");
+""",
+    "java -jar shop.jar": """\
+!APPLICATION FAILED TO START
+
+Description:
+
+!Parameter 0 of constructor in org.example.Cart required a bean of type 'Rates'.
+""",
+    "sbt test": """\
+~[info] - rounds down, as it was always meant to
+![info] - applies tax *** FAILED ***
+![info]   118 did not equal 119 (CartSpec.scala:9)
+""",
+    "dart analyze": """\
+!  error • Undefined name 'rate' • lib/cart.dart:4:9 • undefined_identifier
+""",
+    "vendor/bin/phpstan": """\
+!  Line   src/Cart.php
+ ------ -----------------------------------------
+!  12     Undefined variable: $rate
+!  19     Method Cart::total() should return int.
+ ------ -----------------------------------------
+""",
+    "npx stylelint a.css": """\
+!src/the/cart.css
+!  3:5  ✖  Unexpected unknown property "colr"  property-no-unknown
+""",
+    "ctest": """\
+~1/2 Test #1: rounds_down .......................   Passed    0.01 sec
+!2/2 Test #2: applies_tax .......................***Timeout  30.01 sec
+""",
+    "cat a.c; ./a.out": """\
+!bash: line 1:  4120 Segmentation fault      (core dumped) ./a.out
+
+!terminate called after throwing an instance of 'std::out_of_range'
+!  what():  vector::_M_range_check: __n (which is 3) >= this->size()
+""",
+    "./a.out": """\
+!free(): double free detected in tcache 2
+
+!Bus error (core dumped)
+""",
+    "cat cart.ts && npx tsc --locale ko": """\
+!app/(shop)/cart.ts(4,14): 오류 TS2322: 형식을 할당할 수 없습니다.
+""",
+    "terraform validate": """\
+╷
+!│ Error: Unsupported argument
+│
+!│   on main.tf line 12, in resource "aws_instance" "web":
+!│   12:   amii = "ami-1"
+│
+!│ An argument named "amii" is not expected here.
+╵
+""",
+    "git diff --check": """\
+!src/cart.ts:1: leftover conflict marker
+""",
+    "npx jest --coverage": """\
+!Jest: "global" coverage threshold for lines (90%) not met: 71%
+""",
 }
 
 STATE = {
@@ -282,6 +492,54 @@ STATE = {
 !const vat = 19; // the full rate, which applies to the rest
 !>>>>>>> vat
 ~const after = "a line that comes after the conflict";
+""",
+    "git status --porcelain=v2": """\
+!u UU N... 100644 100644 100644 100644 7898192 d6b2404 7f8f011 a.txt
+""",
+    "git branch -vv": """\
+!* (no branch, rebasing vat) bc1c67f Raise the rate
+~  main                      bc1c67f Raise the rate
+""",
+    "LANG=zh_CN git status": """\
+!\t由他们删除：   src/order.ts
+""",
+    "kubectl describe pod order": """\
+!    State:          Waiting
+!      Reason:       RunContainerError
+~    Image ID:       registry.example.org/order@sha256:0123456789abcdef
+!    Ready:          False
+!    Restart Count:  7
+""",
+    "kubectl get pods --no-headers": """\
+~cart-7d9f     1/1     Running            0             3h
+!tax-66f8      1/2     Running            0             3h
+!mail-1a2b     0/1     InvalidImageName   0             9m
+~seed-1a2b     0/1     Completed          0             9m
+""",
+    "kubectl get pvc,jobs": """\
+!NAME      STATUS    VOLUME   CAPACITY
+~data-a    Bound     pv-001   100000000000Gi
+!data-b    Lost      pv-002   1Gi
+""",
+    "docker ps -a": """\
+!CONTAINER ID   IMAGE      STATUS                 NAMES
+~0a1b2c3d4e5f   shop:4.2   Up 3 hours (healthy)   cart
+!1a1b2c3d4e5f   shop:4.2   Up 3 hours (Paused)    mail
+!2a1b2c3d4e5f   shop:4.2   Dead                   tax
+""",
+    "helm list": """\
+!NAME \tREVISION\tSTATUS         \tCHART
+~cart \t7       \tdeployed       \tcart-4.2.0-and-more
+!order\t9       \tpending-upgrade\torder-4.2.0
+""",
+    "npx prisma migrate status": """\
+!Following migration have not yet been applied:
+""",
+    "pm2 list": """\
+!│ id │ name  │ status  │
+├────┼───────┼─────────┤
+~│ 0  │ cart-of-the-shop  │ online  │
+!│ 1  │ order │ errored │
 """,
 }
 
@@ -367,5 +625,105 @@ CONTEXT = {
 | --- | --- |
 ~| `retries`, for every request that is made | 3 |
 !| `timeout` | wanted |
+""",
+    "cat openapi.yaml": """\
+!paths:
+  /orders:
+~    summary: a long field that says nothing of use
+!  /orders/{id}:
+~    summary: another long field that says nothing of use
+!    get: !operation
+~      description: a third long field that says nothing of use
+!      operationId: wanted
+""",
+    "aws iam list-users": """\
+[
+  {
+~    "email": "the-first-person@example.org",
+    "role": "nothing"
+  },
+  {
+!    "email": "the-second-person@example.org",
+~    "remark": "a long field that says nothing of use",
+!    "role": "wanted"
+  }
+]
+""",
+    "cat rates.json": """\
+{
+!  "the \\"old\\" rates" : {
+~    "remark" : "a long field that says nothing of use",
+!    "de" : "wanted"
+  },
+!  "new": {  // from 2026
+~    "remark": "another long field that says nothing of use",
+!    "de": "wanted"
+  }
+}
+""",
+    "git show main:deploy.yaml": """\
+!services:
+!  - name: api
+~    image: registry.example.org/shop/api:4.2.0
+!    ports: [
+~      "a long entry that says nothing of any use",
+!      "wanted"
+    ]
+""",
+    "cat sales.csv": """\
+!country,2024,2025,price [EUR]
+~Germany and the lands around it,1000000,2000000,3
+!France,1,2,wanted
+""",
+    "cat names.csv": """\
+!key,text
+~greeting,nothing of any use to anyone at all
+!farewell,wanted
+""",
+    "cat export.csv": """\
+!\ufeff"id", "customer name", "note"
+~1000, "customer-40", "nothing of any use to anyone"
+!1001, "customer-60", "wanted"
+""",
+    "sqlite3 -header a.db 'select * from t'": """\
+!id|count(*)|note
+~1000|3|nothing of any use to anyone at all
+!1001|4|wanted
+""",
+    "npm outdated": """\
+!Package   Current  Wanted  Latest  Location
+~left-pad    1.0.0   1.3.0   1.3.0  node_modules/left-pad
+!wanted      1.0.0   1.3.0   2.0.0  node_modules/wanted
+""",
+    "python report.py": """\
+!     customer  cents                      note
+~0  customer-1    100  nothing of use to anyone
+!1  customer-2    200                    wanted
+""",
+    "psql -x -c 'select * from orders'": """\
+-[ RECORD 1 ]------
+~id   | the-first-order-which-is-not-needed
+!-[ RECORD 2 ]------
+!id   | 1001
+~text | nothing of any use to anyone at all
+!note | wanted
+""",
+    "grep -n -A3 limits deploy.yaml": """\
+!12:    limits:
+~13-      ephemeral-storage: 1000000000000000
+!14-      memory: wanted
+""",
+    "docker stats --no-stream": """\
+!CONTAINER ID   NAME   CPU %   MEM USAGE / LIMIT
+~0a1b2c3d4e5f   cart   0.10%   100MiB / 2000000GiB
+!1a1b2c3d4e5f   wanted 99.0%   1GiB / 2GiB
+""",
+    "cat pyproject.toml": """\
+![tool.ruff.lint]  # see the docs
+~preview = "a long value that says nothing of use"
+!select = [
+~    "a long entry that says nothing of any use at all",
+!    "wanted",
+]
 """,
 }

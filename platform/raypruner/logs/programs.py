@@ -85,11 +85,13 @@ _WRITING_OPTION = {
 }
 _CHECKER = re.compile(
     r"""(?:
-      pytest|py\.test|unittest|tox|nox|runtests\.py|mypy|pyright|pylint|flake8|ruff\ check
+      pytest|py\.test|unittest|runtests\.py|mypy|pyright|pylint|flake8|ruff\ check
     | jest|vitest|mocha|tsc|vue-tsc|eslint|oxlint|stylelint|biome\ (?:check|lint|ci)|node\ --(?:test|check)
     | (?:bun|deno|playwright)\ test|rspec|rubocop
-    | phpunit|phpstan|shellcheck|golangci-lint\ run|staticcheck|gofmt\ -[ld]|go\ (?:test|build|vet)|ctest|cmake\ --build
-    | cargo(?:\ \+\S+)?\ (?:test|build|check|clippy|nextest\ run)|(?:dotnet|swift|mix|zig|vite|next)\ (?:test|build)
+    | phpunit|phpstan|shellcheck|golangci-lint\ run|staticcheck|gofmt\ -[ld]|go\ (?:test|build|vet)|ctest
+    | cmake\ --build(?!.*\ (?:-t|--target))|(?:tox|nox)(?:\ -[es]\ (?:py\S*|lint|tests?))?$
+    | cargo(?:\ \+\S+)?\ (?:test|build|check|clippy|nextest\ run)
+    | (?:dotnet|swift|mix|vite|next)\ (?:test|build)(?!.*\ [-/]t(?:arget)?:)|zig\ (?:test|build\ test|build$)
     | gcc|g\+\+|cc|c\+\+|clang|clang\+\+|javac|kotlinc|rustc|terraform\ validate
     | (?:cargo\ fmt|ruff\ format|black|prettier)(?=.*\ --check)
     )(?:\ |$)""",
@@ -117,6 +119,7 @@ def _unwrap(command: Command, depth: int) -> Iterator[Command]:
         start += prefix[0].count(" ")
         piped &= not prefix[0].startswith("xargs")
     name, *rest = words[start:] or ["true"]
+    settings = [word for word in words[:start] if re.match(r"\w++=", word)]
     is_own_script = name.startswith("./")
     name = re.split(r"[/\\]", name)[-1].lower().removesuffix(".exe")
     if is_own_script and name in _READERS:
@@ -126,7 +129,7 @@ def _unwrap(command: Command, depth: int) -> Iterator[Command]:
         name, rest = "true", []
     while name == "git" and rest and rest[0].startswith("-") and rest[0] != "-c":
         del rest[: 2 if rest[0] == "-C" else 1]
-    yield replace(command, words=[name, *rest], piped=piped)
+    yield replace(command, words=[name, *rest], piped=piped, settings=settings)
     for place, word in enumerate(rest if name == "find" else ()):
         if word in ("-exec", "-execdir"):
             words = list(
@@ -162,6 +165,8 @@ def output_kind(command: Command) -> str | None:
 def _git_kind(words: list[str]) -> str:
     if words[0] == "show" and any(re.match(r"(?!-)[^:\s]*:[^\s%]", word) for word in words):
         return "file"
+    if "--check" in words:
+        return "run"
     kinds = {"diff": "diff", "show": "diff", "grep": "search", "blame": "file", "cat-file": "file"}
     return kinds.get(words[0], "listing" if words[0] in ("log", "ls-files", "ls-tree") else "run")
 
@@ -187,7 +192,13 @@ def effect_of(command: Command) -> Effect:
         return Effect.READS
     if any(map(_CHANGING_OPTION.fullmatch, command.words)) or (name == "rubocop" and {"-a", "-A"} & {*command.words}):
         return Effect.CHANGES
+    if any(_CHANGING_WORD.search(setting.lower()) for setting in (*command.settings, *_variables(command))):
+        return Effect.CHANGES
     return Effect.REPEATABLE if _CHECKER.match(line) or _runs_checking_tasks(command) else Effect.CHANGES
+
+
+def _variables(command: Command) -> list[str]:
+    return [word for word in command.words[1:] if re.match(r"[A-Z_]++=", word)]
 
 
 def _runs_checking_tasks(command: Command) -> bool:

@@ -10,7 +10,7 @@ from raypruner.logs.framing import inserted_lines, notice_lines
 from raypruner.logs.kinds import kinds_of, script_tools, shows_code, simple_commands, starting_call
 from raypruner.logs.programs import output_kind
 from raypruner.logs.protected import reason_to_protect
-from raypruner.logs.step import Step
+from raypruner.logs.step import Call, Step
 from raypruner.logs.views import path_arguments, viewed_files
 from raypruner.support.errors import require
 from raypruner.text.diagnostics import Origin, error_lines
@@ -52,7 +52,10 @@ _LOG_FILE = any_of(
 _DATA_FILE = re.compile(
     r"(?i)\.(?:json[c5l]?|ya?ml|toml|ini|cfg|conf|lock|[ct]sv|mdx?|txt|tf\w*|ipynb)$|(?:^|/)[^./]*$|/\.\w+$"
 )
-_LINTER = re.compile(r"lint|clippy|\b(?:vet|ruff|flake8|mypy|pyright|rubocop|shellcheck|staticcheck|biome|tidy)\b")
+_LINTER = any_of(
+    r"lint|clippy|dotnet format|analy[sz]e",
+    r"\b(?:vet|ruff|flake8|mypy|pyright|rubocop|shellcheck|staticcheck|biome|tidy|prettier)\b",
+)
 
 
 def reason_to_skip(step: Step, config: GuardConfig) -> str | None:
@@ -68,7 +71,7 @@ def protected(step: Step, config: GuardConfig) -> str | None:
     """Return why this output must never be changed, whatever its size, or None if it may be."""
     if _matches(step.call.name, config.exempt_tools):
         return "exempt_tool"
-    paths = {f"/{word}" for word in _WORD.findall(step.call.argument_text().replace("\\", "/"))}
+    paths = {f"/{word}" for word in _WORD.findall(_naming_text(step.call).replace("\\", "/"))}
     patterns = [f"*/{pattern.lstrip('/')}" for pattern in config.exempt_paths]
     if any(_matches(path, patterns) for path in paths):
         return "exempt_path"
@@ -77,6 +80,15 @@ def protected(step: Step, config: GuardConfig) -> str | None:
     call = starting_call(step)
     is_named = any(_matches(name, config.prune_tools) for name in (call.name, *script_tools(call)))
     return "unknown_tool" if "other" in kinds_of(call) and not is_named else None
+
+
+def _naming_text(call: Call) -> str:
+    """Leave out what an edit writes and what a commit says, which may mention any file."""
+    commands = simple_commands(call)
+    if any(command.words[:2] == ["git", "commit"] for command in commands):
+        return " ".join(word for command in commands if command.words[0] != "git" for word in command.words)
+    is_edit = not commands and kinds_of(call) == {"edit"}
+    return " ".join(path_arguments(call)) if is_edit else call.argument_text()
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

@@ -17,15 +17,17 @@ _FILE_HEADER = (
     "diff -", "index ", "Index: ", "===", "old mode ", "new mode ", "new file mode ", "deleted file mode ",
     "similarity index ", "rename from ", "rename to ", "copy from ", "copy to ",
 )  # fmt: skip
-_VIEWER_NUMBER = re.compile(r"^ *+\d{1,7}(?:[\t→]|:(?!\d) ?|$)")
-_KEY = r"""(?:"[^"]*+"|'[^']*+'|[\w./$@-]++(?: [\w-]++){0,3}+)"""
+_VIEWER_NUMBER = re.compile(r"^ *+\d{1,7}(?:[\t→]|[:-](?!\d) ?|$)")
+_KEY = r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|[\w./$@-](?:[^\s:=(]|:(?=\w))*+(?: [\w-]++){0,3}+)"""
+_COMMENT = r"(?: ++(?:#|//).*)?$"
 _OPENS = re.compile(
-    rf"(?:{_KEY} ?[:=] ?)?[\[{{]++$|[\]}}], ?[\[{{]$|{_KEY}:(?: [|>][-+]?| &\S++)?(?: ++#.*)?$|-$|- {_KEY}:(?: |$)"
+    rf"(?:(?:{_KEY} ?[:=] ?|[\]}}], ?)?[\[{{]++|{_KEY}:(?: [&!]\S++)?(?: [|>][-+\d]*+)?|-){_COMMENT}|- {_KEY}:(?: |$)"
 )
 _OWN_ID = r"(?P<own>(?i:_?id|uuid|name|key|kind|title|number|slug|path|file|filename|sku|type))"
 _OTHER_ID = r"\w+(?:_id|Id|ID|_name|Name)"
-_IDENTIFIER = re.compile(rf"""["']?(?:{_OWN_ID}|{_OTHER_ID})["']? ?[:=] ?[^\s\[{{]""")
-_SECTION = re.compile(r"\[\[?[\w.\"' :/@-]++\]\]?$")
+_IDENTIFIER = re.compile(rf"""["']?(?:{_OWN_ID}|{_OTHER_ID})["']? *+[:=|] ?[^\s\[{{]""")
+# TOML and INI files have sections, and psql and mysql print a line above each record.
+_SECTION = re.compile(rf"\[\[?[\w.\"' :/@-]++\]\]?{_COMMENT}|-\[ RECORD \d|\*++ \d++\. row")
 _MOST_IDENTIFIERS = 3
 
 
@@ -97,4 +99,8 @@ def _key_context(texts: Sequence[str]) -> Needs:
                     if len(record) < (_MOST_IDENTIFIERS if found["own"] else 1):
                         record.append(index)
             above.append((depth, index, bool(_OPENS.match(content))))
+    for line, parent in parents.items():
+        # A record of a list that has no id is known by its first field.
+        if parent == line - 1 >= 0 and texts[parent].lstrip(" },") == "{":
+            identifiers.setdefault(parent, [line])
     return {line: [parent] * (parent >= 0) + identifiers.get(parent, []) for line, parent in parents.items()}

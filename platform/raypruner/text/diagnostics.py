@@ -9,13 +9,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import zip_longest
 
 from raypruner.text import error_forms as forms
 from raypruner.text.frames import frame_lines, is_frame, is_library
-from raypruner.text.lines import indent_of, plain
+from raypruner.text.lines import indent_of
+from raypruner.text.prefixes import printed_text
 
 _PATCH_HEADER = ("index ", "--- ", "+++ ", "new ", "old ", "deleted ", "similarity ", "rename ", "copy ", "Binary ")
-_MOST_FLUSH_LINES, _MOST_INDENTED_LINES, _MOST_VALUE_LINES = 4, 24, 60
+_MOST_FLUSH_LINES, _MOST_MESSAGE_LINES, _MOST_INDENTED_LINES, _MOST_VALUE_LINES = 4, 16, 24, 60
 _FIRST_REPEATS = 2
 
 
@@ -53,6 +55,9 @@ class _Report:
     compares: bool = False
     awaits_exception: bool = False
     """A Python traceback names its exception last."""
+    was_expected: bool = False
+    """The error comes from tests that passed, so its place is enough."""
+    has_place: bool = False
     frames: set[str] = field(default_factory=set)
 
     def always_takes(self, text: str) -> bool:
@@ -63,10 +68,12 @@ class _Report:
         """Take the line if it is a detail of this error, and say whether it was."""
         text, count = texts[index], len(self.lines)
         if not text:
-            self.flush_left = self.values_left = 0
+            follows_label = self.values_left == _MOST_VALUE_LINES and texts[index - 1].endswith(":")
+            self.flush_left, self.values_left = 0, self.values_left * follows_label
         elif is_frame(text):
-            if not is_library(text) and text not in self.frames:
+            if not (is_library(text) or text in self.frames or (self.was_expected and self.has_place)):
                 self.lines += frame_lines(index, texts)
+                self.has_place = True
             self.frames.add(text)
             self.flush_left = self.values_left = self.indented_left = 0
         elif forms.VALUE.match(text):
@@ -91,10 +98,12 @@ class _Report:
 
 def error_lines(lines: Sequence[str], origin: Origin = Origin.PROGRAM) -> set[int]:
     """Find exit statuses, totals, and each distinct error with its place, its values and the user's own frames."""
-    texts = [_without_prefix(plain(line)) for line in lines]
+    texts = list(map(printed_text, lines))
     found = {index for index, text in enumerate(texts) if forms.SHELL_STATUS.match(text)}
     if origin is Origin.SOURCE:
         return found
+    if any("warning" in text and forms.FAILED_ON_WARNINGS.search(text) for text in texts):
+        origin = Origin.LINTER
     alike: dict[tuple[str, ...], list[list[int]]] = defaultdict(list)
     for report in _reports(_without_patches(texts), origin):
         if all(indent_of(texts[index]) for index in report):
@@ -106,34 +115,36 @@ def error_lines(lines: Sequence[str], origin: Origin = Origin.PROGRAM) -> set[in
 
 def _reports(texts: Sequence[str], origin: Origin) -> Iterator[list[int]]:
     """Yield the lines of each error, and each other line that stays by itself."""
-    # Tests log errors on purpose. Above the total of a run that passed, an error word is not enough.
-    passed = max((index for index, text in enumerate(texts) if forms.ALL_PASSED.match(text)), default=-1)
-    words_count_after = len(texts) if origin is Origin.MIXED else passed
+    # Tests log errors on purpose. Within a run that passed, an error word is not enough.
+    passing = _passing_runs(texts)
     report: _Report | None = None
     heading: list[int] = []
     for index, (text, role) in enumerate(zip(texts, _roles(texts, origin), strict=True)):
+        words_count = origin is not Origin.MIXED and index not in passing
         if report and report.always_takes(text):
             role = _Role.OTHER
         elif report and report.awaits_exception and text and not indent_of(text):
-            report = _Report([*report.lines, index], 0, compares=bool(forms.COMPARISON.search(text)))
+            report = _report_from(text, [*report.lines, index])
             continue
         elif report and (role in (_Role.HEADLINE, _Role.TITLE, _Role.ROUTINE) or forms.PROGRESS.match(text)):
             yield report.lines
             report = None
         if role is _Role.HEADLINE:
-            report = _start_report(index, texts, heading)
+            report = _report_from(text, [*heading, *_lines_above(index, texts), index])
+            report.was_expected = index in passing
         elif role is _Role.TITLE:
             # pytest prints the test's source under its title, and marks the lines that matter.
             report = _Report([index], 0, flush_left=0, indented_left=0)
         elif role is _Role.RESULT:
             yield [index]
-        elif role is _Role.OTHER and not (report and report.take(index, texts)) and index > words_count_after:
+        elif role is _Role.OTHER and not (report and report.take(index, texts)) and words_count:
             if is_frame(text):
                 yield [] if report or is_library(text) else frame_lines(index, texts)
             elif _is_logged_error(text) and not (report and indent_of(text) > report.indent and report.frames):
-                if report:
+                if report and (report.compares or indent_of(text) > report.indent):
                     yield [index]
                 else:
+                    yield report.lines if report else []
                     report = _Report([index], indent_of(text), flush_left=0)
         # ESLint indents its findings under their file, whose path may hold anything.
         heads_findings = index + 1 < len(texts) and re.match(r" ++\d++:\d++ ", texts[index + 1])
@@ -143,9 +154,23 @@ def _reports(texts: Sequence[str], origin: Origin) -> Iterator[list[int]]:
         yield report.lines
 
 
+def _passing_runs(texts: Sequence[str]) -> set[int]:
+    """Find the lines from the first sign of each run of tests to its total, where none failed."""
+    found: set[int] = set()
+    start = None
+    for index, text in enumerate(texts):
+        has_failed = forms.SOME_FAILED.match(text)
+        if has_failed or forms.ALL_PASSED.match(text):
+            found.update(() if has_failed or start is None else range(start, index))
+            start = None
+        elif start is None and forms.TESTS_BEGIN.match(text):
+            start = index
+    return found
+
+
 def _roles(texts: Sequence[str], origin: Origin) -> Iterator[_Role]:
     role, in_warning = _Role.OTHER, False
-    for text in texts:
+    for text, below in zip_longest(texts, texts[1:], fillvalue=""):
         is_warning = bool(forms.WARNING.match(text))
         in_warning = (
             (is_warning and origin is not Origin.LINTER)
@@ -156,7 +181,7 @@ def _roles(texts: Sequence[str], origin: Origin) -> Iterator[_Role]:
             role = _Role.ROUTINE
         elif forms.ARROW.match(text):
             role = _Role.OTHER if role is _Role.HEADLINE else _Role.HEADLINE
-        elif is_warning or _is_headline(text):
+        elif is_warning or _is_headline(text) or (below.endswith(":") and forms.TIMED_TEST.match(text)):
             role = _Role.HEADLINE
         elif forms.TEST_TITLE.match(text):
             role = _Role.TITLE
@@ -174,21 +199,22 @@ def _is_logged_error(text: str) -> bool:
     return bool(has_word) and not forms.LOGGED_WARNING.search(text)
 
 
-def _start_report(index: int, texts: Sequence[str], heading: list[int]) -> _Report:
-    text, above = texts[index], []
-    if forms.ARROW.match(text) and index:
-        above = [index - 1]
-    elif re.match(r"\w*(?:Error|error)\b", text):
-        # Node and Bun print the line of code first.
-        carets = (line for line in range(max(index - 2, 1), index) if forms.CARET.match(texts[line]))
-        above = [line for caret in carets for line in (caret - 1, caret)]
-    compares, is_traceback = bool(forms.COMPARISON.search(text)), text.startswith("Traceback (")
-    return _Report([*heading, *above, index], indent_of(text), compares=compares, awaits_exception=is_traceback)
+def _report_from(headline: str, lines: list[int]) -> _Report:
+    compares = bool(forms.COMPARISON.search(headline))
+    # A test's or a panic's own message may run over many lines.
+    flush = _MOST_MESSAGE_LINES if re.search(r"panicked|Assertion", headline) else _MOST_FLUSH_LINES
+    is_traceback = headline.startswith("Traceback (")
+    return _Report(lines, indent_of(headline), flush, compares=compares, awaits_exception=is_traceback)
 
 
-def _without_prefix(text: str) -> str:
-    prefix = forms.LINE_PREFIX.match(text + " ")
-    return text[prefix.end() :] if prefix else text
+def _lines_above(index: int, texts: Sequence[str]) -> list[int]:
+    """Rust and Ruff print the message above the place, and Node and Bun the line of code above the error."""
+    if forms.ARROW.match(texts[index]) and index:
+        return [index - 1]
+    if not re.match(r"\w*(?:Error|error)\b", texts[index]):
+        return []
+    carets = (line for line in range(max(index - 2, 1), index) if forms.CARET.match(texts[line]))
+    return [line for caret in carets for line in (caret - 1, caret)]
 
 
 def _without_patches(texts: Sequence[str]) -> list[str]:

@@ -7,11 +7,12 @@ from raypruner.text.lines import indent_of
 from raypruner.text.patterns import any_of
 
 _FRAME = any_of(
-    r'File "[^"]++", line \d',  # Python
+    r'(?:\| ++)?File "[^"]++", line \d',  # Python
     # the JVM, Node, Rust, and .NET in several languages
-    r"(?:at|bei|à|en|em|в|場所|在|위치:) (?=\S).*?(?::\d++\)?|\)(?: ~?\[[^\]]*+\])?|:\w++ \d++)(?: \{)?$",
+    r"(?:at|bei|à|en|em|в|場所|在|위치:) (?=\S).*?(?::\d++\)?|\)(?: ~?\[[^\]]*+\])?|:\w++ \d++\.?)(?: \{)?$",
     r"(?:❯|from|#|#\d++) .*?\w(?::\d|\(\d++\))",  # Vitest, Ruby, PHP, sanitizers and gdb
     r"(?:at|by) 0x[0-9A-F]++:",  # Valgrind
+    r"\d++ ++(?:\[\w++\] ++)*+0x\w++ .* at \S+\.swift:\d",
     r"\S+\.go:\d++(?: \+0x[0-9a-f]++.*)?$",
     r"\S+\.\w++:\d++: ?in (?:\S++|['`][^']*+')$",  # pytest and Ruby
     r"\S++ \(\S+:\d++:\d++\)$|\S+\.php:\d++$",  # node:test and PHPUnit
@@ -43,7 +44,8 @@ def is_library(text: str) -> bool:
 def frame_lines(index: int, texts: Sequence[str]) -> list[int]:
     """Return a frame with the line of code that Python prints under it, or the name that Go and Rust print above."""
     text = texts[index]
-    if text.lstrip().startswith("File ") and index + 1 < len(texts) and indent_of(texts[index + 1]) > indent_of(text):
+    is_python = text.lstrip().startswith("File ") or ".py:" in text
+    if is_python and index + 1 < len(texts) and indent_of(texts[index + 1]) > indent_of(text):
         return [index, index + 1]
     is_named_above = index > 0 and (".go:" in text or re.match(r"\s*+\d++: \S", texts[index - 1]))
     return [index - 1, index] if is_named_above else [index]

@@ -32,10 +32,13 @@ class Command:
     writes_file: bool = False
     document: str = ""
     """This is the text of its here-document."""
+    settings: list[str] = field(default_factory=list)
+    """These set variables before the program's name. They stay among the words until `programs_in` moves them."""
 
 
 def split_commands(script: str) -> list[Command]:
-    commands, captured = [Command()], []
+    commands = [Command()]
+    captured: list[Command] = []
     open_documents: list[tuple[Command, str, bool]] = []
     redirect, place = "", 0
     while token := _TOKEN.match(script, place):

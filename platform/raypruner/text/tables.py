@@ -7,7 +7,8 @@ from dataclasses import dataclass
 _RULE = re.compile(r"(?=.*[-=─━═]{3})[-=+|:\s─━═┼├┤┌┐┬┡┩╇╞╡╪┏┓┳]++$")
 _LABEL = re.compile(r"[%#]?(?:[^\W\d]|\d+K)[\w ()%/.#+-]{0,40}|#")
 _CAPITALS = re.compile(r"[A-Z%][A-Z\d%/_()+.-]*+")
-_SEPARATORS = [re.compile(pattern) for pattern in (r"[|│┃]", r"\t", r"(?<=\S) {2,}+", r",(?! )", r";(?! )")]
+_SEPARATORS = [re.compile(one) for one in (r"[|│┃]", r"\t", r"(?<=\S) {2,}+", r',(?! )|(?<="), (?=")', r";(?! )")]
+_DELIMITED = re.compile(r"\ufeff?\"?[^\W\d][^,;|\t=:]{0,60}+([,;|\t])[^=:{]*+$")
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,17 @@ def _is_header(texts: Sequence[str], index: int, is_ruled: bool, in_table: bool)
         return False
     if is_ruled:
         return True
+    below = texts[index + 1 : index + 3]
+    if not in_table and len(below) == 2 and (first := _DELIMITED.match(text)) and text[-1] != first[1]:
+        # Names may be anything in a file of delimited values. Quoted text adds delimiters to a row.
+        count = text.count(first[1])
+        if all(row.count(first[1]) >= count for row in below) and not re.search(r'[^"], ', text):
+            return True
     if not in_table and len(words := text.split()) > 3 and all(word[0].isupper() or word == "on" for word in words):
         return any(character.isdigit() for row in texts[index + 1 : index + 2] for character in row)
     if not all(_LABEL.fullmatch(name) for name in names if name):
         return False
     if all(map(_CAPITALS.fullmatch, text.split())):
         return True
-    below = texts[index + 1 : index + 3]
     has_rows = len(below) == 2 and all(abs(len(cells_of(row)) - len(names)) <= len(names) // 3 for row in below)
     return not in_table and has_rows and (len(names) > 2 or any(map(str.isdigit, below[0])))
