@@ -103,7 +103,7 @@ def test_a_cut_off_log_gives_its_complete_steps_and_a_message(tmp_path, capsys, 
 def test_a_cut_off_gzip_stream_gives_its_complete_steps(tmp_path, capsys):
     packed = gzip.compress(json.dumps(logs.openai_chat()).encode(), compresslevel=0)
     assert brief(steps_of(write(tmp_path / "log.gz", packed[: packed.index(b"1 failed")]))) == sorted(STEPS[:3])
-    assert "gzip stream is cut off" in capsys.readouterr().err
+    assert "compressed stream is cut off" in capsys.readouterr().err
 
 
 def test_stray_lines_in_a_stream_are_named(tmp_path, capsys):

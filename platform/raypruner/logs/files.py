@@ -14,10 +14,10 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any, NoReturn, TypeVar
 
-import zstandard
 from pydantic import BaseModel, ValidationError
 
 from raypruner.logs.locations import find_files
+from raypruner.support.compression import ZstdError, ZstdFile
 from raypruner.support.errors import UserError, first_problem, summary
 from raypruner.support.storage import Location
 
@@ -75,7 +75,7 @@ def read_values(
                 yield from _json_values(str(path), _lines(path, file, on_problem, limit), on_problem, limit)
     except UnicodeDecodeError:
         on_problem(str(path), "not UTF-8 text")
-    except (OSError, zlib.error, zstandard.ZstdError) as error:
+    except (OSError, zlib.error, ZstdError) as error:
         on_problem(str(path), f"cannot be read: {summary(error)}")
 
 
@@ -83,10 +83,10 @@ def _refuse(place: str, problem: str) -> NoReturn:
     raise UserError(f"{place}: {problem}") from None
 
 
-class _TruncatedGzip(io.RawIOBase):
+class _TruncatedStream(io.RawIOBase):
     """A compressed stream that was cut off ends there, so that its last piece is not lost."""
 
-    def __init__(self, stream: gzip.GzipFile, on_cut: Callable[[], None]) -> None:
+    def __init__(self, stream: io.BufferedIOBase, on_cut: Callable[[], None]) -> None:
         self._stream, self._on_cut, self._is_cut = stream, on_cut, False
 
     def readable(self) -> bool:
@@ -102,11 +102,10 @@ class _TruncatedGzip(io.RawIOBase):
 
 
 def _lines(path: Location, file: IO[bytes], on_problem: OnProblem, limit: int) -> Iterator[tuple[int, str]]:
-    if path.suffix.lower() == ".gz":
-        on_cut = partial(on_problem, str(path), "cannot be read to its end: the gzip stream is cut off")
-        file = io.BufferedReader(_TruncatedGzip(gzip.GzipFile(fileobj=file), on_cut), 2**16)
-    elif path.suffix.lower() == ".zst":
-        file = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True), 2**16)
+    if (suffix := path.suffix.lower()) in (".gz", ".zst"):
+        on_cut = partial(on_problem, str(path), "cannot be read to its end: the compressed stream is cut off")
+        unpacked = gzip.GzipFile(fileobj=file) if suffix == ".gz" else ZstdFile(file)
+        file = io.BufferedReader(_TruncatedStream(unpacked, on_cut), 2**16)
     for number, line in enumerate(iter(lambda: file.readline(limit + 1), b""), 1):
         if len(line) > limit:
             on_problem(f"{path}:{number}", f"the record is over {limit >> 20} MiB")

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Mapping
 from json.encoder import encode_basestring
 from typing import Any
 
-import zstandard
 from fastapi import HTTPException, Request, Response
 
+from raypruner.support.compression import ZstdError, ZstdFile
 from raypruner.support.errors import summary
 
 MAX_BODY_NESTING = 128
@@ -66,18 +66,14 @@ def decode(body: bytes, content_encoding: str | None, max_mb: float) -> bytes:
         return body
     if encoding not in ("gzip", "x-gzip", "zstd"):
         raise Unreadable("compressed", "content-encoding: expected gzip or zstd", 415)
-    reader: Any = (
-        zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
-        if encoding == "zstd"
-        else gzip.GzipFile(fileobj=io.BytesIO(body))
-    )
+    reader = ZstdFile(io.BytesIO(body)) if encoding == "zstd" else gzip.GzipFile(fileobj=io.BytesIO(body))
     decoded = bytearray()
     try:
         while part := reader.read(2**18):
             decoded += part
             if len(decoded) > limit:
                 raise _too_large(max_mb)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+    except (OSError, EOFError, zlib.error, ZstdError):
         raise Unreadable("compressed", f"the body is not valid {encoding}", 400) from None
     return bytes(decoded)
 

@@ -15,7 +15,6 @@ from cachetools import LRUCache
 from raypruner.apis.conversation import Output
 from raypruner.heads.scorer import Reading
 from raypruner.logs.step import Step
-from raypruner.proxy.originals import originals_folder
 from raypruner.proxy.store import Store, StoreError, StoreFull
 from raypruner.pruning.memory import Decision, Edit, Memory
 from raypruner.pruning.originals import Originals
@@ -40,7 +39,7 @@ class Ledger:
     """
 
     def __init__(self, store: Store) -> None:
-        self.store, self.files = store, Originals(originals_folder(store.settings))
+        self.store, self.files = store, Originals()
         self._lock = threading.Lock()
         # These keep the bytes of live runs while the store is away.
         self._remembered: LRUCache[str, Decision] = LRUCache(_REMEMBERED_CHARS, _size_of)
