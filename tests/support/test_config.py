@@ -45,6 +45,10 @@ def test_a_bad_override_names_its_key(override, message):
     [
         ("train:\n  epoch: 3\n", "mine.yaml: train.epoch: unknown key"),
         ("train:\n\tepochs: 3\n", "mine.yaml:2: not valid YAML"),
+        ("train:\n  epochs: 3\nhead: {}\ntrain:\n  seed: 1\n", "mine.yaml:4: train is already set on line 1"),
+        ("train: {epochs: 3, 'epochs': 4}\n", "mine.yaml:1: train.epochs is already set on line 1"),
+        ("sweep:\n  space:\n    train: {loss: a}\n    train.loss: b\n", r":4: sweep.space.train.loss is already set"),
+        ("train: &loop {epochs: *loop}\n", "mine.yaml: train.epochs: "),
         ("- a\n", "mine.yaml: expected"),
         ("extends: mine.yaml\n", "extends itself"),
         ("extends: huge\n", "huge: no such file, and not a recipe"),

@@ -59,7 +59,8 @@ def _read_recipe(name: str, beside: Path, including: tuple[Path, ...]) -> dict[s
     if path in including:
         raise UserError(f"{name}: extends itself")
     try:
-        values = yaml.safe_load(path.read_bytes()) or {}
+        _refuse_repeated_keys(yaml.compose(text := path.read_bytes(), yaml.SafeLoader), name)
+        values = yaml.safe_load(text) or {}
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{name}:{line}: not valid YAML: {error.problem}") from None
@@ -69,6 +70,22 @@ def _read_recipe(name: str, beside: Path, including: tuple[Path, ...]) -> dict[s
         raise UserError(f"{name}: expected `key: value` settings")
     base = values.pop("extends", None)
     return _merge(_read_recipe(str(base), path.parent, (*including, path)), values) if base else values
+
+
+def _refuse_repeated_keys(root: yaml.Node | None, name: str) -> None:
+    """PyYAML would keep the last of them. A dotted key repeats its nested spelling."""
+    lines: dict[str, int] = {}
+    waiting, visited = [("", root)], set()
+    for prefix, node in waiting:
+        if isinstance(node, yaml.MappingNode) and node not in visited:  # an alias may lead back to it
+            visited.add(node)
+            for key, value in node.value:
+                path, line = f"{prefix}{key.value}", key.start_mark.line + 1
+                if path in lines:
+                    first, second = sorted((lines[path], line))
+                    raise UserError(f"{name}:{second}: {path} is already set on line {first}; join the two")
+                lines[path] = line
+                waiting.append((f"{path}.", value))
 
 
 def _parse_override(override: str) -> dict[str, Any]:
