@@ -1,6 +1,7 @@
 """Jobs and endpoints on DeepSpeed groups, with their processes killed on the way."""
 
 import contextlib
+import re
 import signal
 
 import httpx
@@ -15,6 +16,7 @@ from raypruner.heads.saved_head import SavedHead
 from raypruner.logs.step import Step
 from raypruner.pruning.pruner import Pruner
 from raypruner.support.processes import free_port, wait_until_healthy
+from raypruner.tracking.connection import connect
 from services import actors, run_record, started, trained_head, wait_for
 from tiny import assert_stored_features_match
 
@@ -123,7 +125,16 @@ def test_a_resubmit_resumes_after_the_driver_is_killed(cluster, backbone, tmp_pa
     path.with_name(f".{path.name}.0.partial").write_bytes(b"half")
     with (tmp_path / "log").open("w") as log, started(*command, output=log) as driver:
         driver.wait(300)
-    _, metrics, _ = check_result((tmp_path / "log").read_text(), tmp_path, backbone, features, epochs)
+    head, metrics, _ = check_result(printed := (tmp_path / "log").read_text(), tmp_path, backbone, features, epochs)
+    client, run_ids = connect(None), [run_record(head)["run_id"]]
+    while earlier := client.get_run(run_ids[-1]).data.tags.get("resumes"):
+        run_ids.append(earlier)
+    runs = [client.get_run(run_id) for run_id in run_ids]
+    assert [one.info.status for one in runs] == ["FINISHED", "KILLED", "KILLED"]
+    assert f"resuming the killed run {runs[1].info.run_name} " in printed
+    assert re.search(rf"from the checkpoint after epoch \d+ of {EPOCHS}", printed)
+    assert "epoch 1/" not in printed
+    assert len(client.get_metric_history(run_ids[0], "train_loss")) == EPOCHS
     assert metrics["prefill_computed_steps"] == 0
     assert not list(tmp_path.glob("checkpoints/**/*.pt"))
 

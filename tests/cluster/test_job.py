@@ -58,7 +58,9 @@ def test_the_job_runs_as_typed(cluster):
     printed = run("ray", "job", "submit", "jobs/train.py")
     saved = load_head(re.search(r"registered as (\S+)", printed)[1])
     assert (saved.backbone, saved.config.kind) == (None, "light")
-    assert run_record(trained_head(printed))["metrics"]["auc"] > 0.7
+    logged = connect(None).get_run(run_record(trained_head(printed))["run_id"]).data
+    assert logged.metrics["auc"] > 0.7
+    assert "only the bundled sample" in logged.tags["mlflow.note.content"]
 
 
 def test_mlflow_holds_the_config_curves_scores_and_head(first_head, backbone):

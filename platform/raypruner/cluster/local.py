@@ -12,7 +12,7 @@ import psutil
 from filelock import FileLock
 
 from raypruner.support.errors import UserError
-from raypruner.support.processes import free_port, listens, require_free_port, stop_tree
+from raypruner.support.processes import free_port, listens, living_process, require_free_port, stop_tree
 from raypruner.support.storage import HOME_VARIABLE, USER_FOLDER_VARIABLE, home, make_private, user_folder, write_bytes
 
 USER_HOME = "RAYPRUNER_USER_HOME"
@@ -94,13 +94,7 @@ class LocalCluster:
     dashboard: str
 
     def process(self) -> psutil.Process | None:
-        """Return None once it has ended, also when another process now has its id."""
-        try:
-            process = psutil.Process(self.pid)
-            alive = abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return None
-        return process if alive else None
+        return living_process(self.pid, self.started)
 
 
 def running() -> LocalCluster | None:

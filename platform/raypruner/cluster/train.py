@@ -42,9 +42,15 @@ class _Forwarder(ray.train.UserCallback):
 
 
 def train(
-    task: TrainingTask, placement: Placement, on_epoch: Callable[[dict[str, float]], None]
+    task: TrainingTask,
+    placement: Placement,
+    on_start: Callable[[list[dict[str, float]]], None],
+    on_epoch: Callable[[dict[str, float]], None],
 ) -> list[dict[str, float]]:
-    """Train, save the best head in `run_folder/head`, and return every epoch's metrics."""
+    """Train, save the best head in `run_folder/head`, and return every epoch's metrics.
+
+    `on_start` gets the epochs that an earlier submission finished, and `on_epoch` each of the others.
+    """
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     # Every submission is a run of its own in this folder, so that two equal jobs do not disturb each other.
     runs = task.checkpoint_folder / task.checkpoint().name.removesuffix(".pt")
@@ -67,7 +73,10 @@ def train(
             callbacks=[_Forwarder(reports)],  # type: ignore[list-item]
         ),
     )
-    history: list[dict[str, float]] = []
+    history: list[dict[str, float]] = (
+        torch.load(io.BytesIO(earlier), "cpu", weights_only=True)["history"] if earlier else []
+    )
+    on_start(list(history))
 
     def follow() -> None:
         for reported in iter(reports.get, None):

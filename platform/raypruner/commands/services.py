@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import webbrowser
 from pathlib import Path
 
@@ -14,9 +15,12 @@ from raypruner.cluster import local
 from raypruner.support.console import say
 from raypruner.support.errors import UserError
 from raypruner.support.processes import free_port, require_free_port, stop_tree, wait_until_healthy
-from raypruner.tracking.connection import TrackingSettings, connect, default_uri
+from raypruner.tracking.connection import connect, default_uri
+from raypruner.tracking.drivers import end_killed_runs
+from raypruner.tracking.landing import landing_page
 
 _COMMAND = [sys.executable, "-m", "raypruner"]
+_WATCH_S = 5
 
 
 def up(port: int = 6379, dashboard_port: int = 8265) -> None:
@@ -33,9 +37,8 @@ def down() -> None:
 def ui(port: int = 5000) -> None:
     """Open the MLflow UI on the local store."""
     require_free_port(port, "--port")
-    # Its home page is about tracing, and a newcomer would look for the runs in vain.
-    usual = connect(default_uri()).get_experiment_by_name(TrackingSettings().experiment)
-    page = f"/#/experiments/{usual.experiment_id}/runs" if usual else ""
+    client = connect(default_uri())
+    page = landing_page(client)
     options = ["--backend-store-uri", default_uri(), "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     # Its job runner is for GenAI features, and would start a dozen processes.
     environment = {**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -46,7 +49,10 @@ def ui(port: int = 5000) -> None:
         say(f"MLflow: {url}{page}")
         if sys.stdout.isatty():
             webbrowser.open(url + page)
-        if server.wait():
+        while server.poll() is None:
+            end_killed_runs(client, [experiment.experiment_id for experiment in client.search_experiments()])
+            time.sleep(_WATCH_S)
+        if server.poll():
             raise UserError("MLflow's server failed")
     except KeyboardInterrupt:
         pass

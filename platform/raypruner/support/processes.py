@@ -53,6 +53,16 @@ def wait_until_healthy(server: psutil.Popen, url: str, seconds: float = 300) -> 
     raise UserError(f"the server at {url} did not start")
 
 
+def living_process(pid: int, started: float) -> psutil.Process | None:
+    """Return None once the process has ended, also when another now has its id."""
+    try:
+        process = psutil.Process(pid)
+        alive = abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return None
+    return process if alive else None
+
+
 def stop_tree(root: psutil.Process, grace_s: float = 3) -> None:
     """End a process and its descendants, by id. `ray stop` would end every Ray process on the machine."""
     with contextlib.suppress(psutil.NoSuchProcess):
