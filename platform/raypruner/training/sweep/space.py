@@ -93,6 +93,8 @@ class Variant:
     name: str
     point: Point
     settings: JobSettings
+    run_name: str
+    """It puts the values before their keys, since MLflow cuts long names short."""
 
     @property
     def trial_name(self) -> str:
@@ -138,7 +140,10 @@ def variant_at(settings: SweepSettings, point: Point) -> Variant:
     base = JobSettings(**{name: getattr(settings, name) for name in JobSettings.model_fields})
     found = _apply(base, flatten(settings.sweep.variants.get(label, {})) | values)
     found = found.model_copy(update={"train": replace(found.train, seed=point.get(SEED, base.train.seed))})
-    return Variant(" ".join(filter(None, [label, *_describe(values)])) or "base", point, found)
+    words = _in_words(values)
+    name = " ".join(filter(None, [label, *map("=".join, words.items())])) or "base"
+    run_name = ", ".join(filter(None, [label, *words.values(), f"seed {found.train.seed}"]))
+    return Variant(name, point, found, f"{run_name} ({', '.join(words)})" if words else run_name)
 
 
 def _apply(base: JobSettings, changes: dict[str, Any]) -> JobSettings:
@@ -152,13 +157,13 @@ def _apply(base: JobSettings, changes: dict[str, Any]) -> JobSettings:
     return changed(base, changes, "sweep: ")
 
 
-def _describe(point: dict[str, Any]) -> list[str]:
+def _in_words(point: dict[str, Any]) -> dict[str, str]:
     short = {key: key.rpartition(".")[2] for key in point}
     uses = Counter(short.values())
-    return [
-        f"{short[key] if uses[short[key]] == 1 else key}={str(value).lower() if isinstance(value, bool) else value}"
+    return {
+        short[key] if uses[short[key]] == 1 else key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in point.items()
-    ]
+    }
 
 
 @dataclass(frozen=True)
