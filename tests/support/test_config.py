@@ -49,6 +49,8 @@ def test_a_bad_override_names_its_key(override, message):
         ("train: {epochs: 3, 'epochs': 4}\n", "mine.yaml:1: train.epochs is already set on line 1"),
         ("sweep:\n  space:\n    train: {loss: a}\n    train.loss: b\n", r":4: sweep.space.train.loss is already set"),
         ("train: &loop {epochs: *loop}\n", "mine.yaml: train.epochs: "),
+        ("", "mine.yaml: expected"),
+        ("extends:\ntrain: {epochs: 3}\n", "mine.yaml: extends must name one recipe"),
         ("- a\n", "mine.yaml: expected"),
         ("extends: mine.yaml\n", "extends itself"),
         ("extends: huge\n", "huge: no such file, and not a recipe"),
@@ -58,6 +60,12 @@ def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(UserError, match=message):
         load_settings(JobSettings, str(tmp_path / "mine.yaml"))
+
+
+def test_a_leading_zero_and_a_date_mean_what_they_say(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("train: {seed: 010}\nmlflow: {run_name: 2027-01-04, experiment: 007}\n")
+    settings = load_settings(JobSettings, str(path))
+    assert (settings.train.seed, settings.mlflow.run_name, settings.mlflow.experiment) == (10, "2027-01-04", "007")
 
 
 def test_logged_parameters_hold_no_credentials():

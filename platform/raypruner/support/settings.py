@@ -1,5 +1,6 @@
 """Reading settings from recipes and `key=value` overrides into typed configs."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,17 @@ class Settings(BaseModel):
 
 
 Schema = TypeVar("Schema", bound=Settings)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 would read 010 as 8, and a name like 2027-01-04 as a date. Both stay text until their type is known."""
+
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
+        return node.value if re.fullmatch(r"0\d+", node.value) else super().construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
 
 def load_settings(schema: type[Schema], recipe: str | None, overrides: Sequence[str] = ()) -> Schema:
@@ -59,8 +71,8 @@ def _read_recipe(name: str, beside: Path, including: tuple[Path, ...]) -> dict[s
     if path in including:
         raise UserError(f"{name}: extends itself")
     try:
-        _refuse_repeated_keys(yaml.compose(text := path.read_bytes(), yaml.SafeLoader), name)
-        values = yaml.safe_load(text) or {}
+        _refuse_repeated_keys(yaml.compose(text := path.read_bytes(), _Loader), name)
+        values = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{name}:{line}: not valid YAML: {error.problem}") from None
@@ -68,8 +80,11 @@ def _read_recipe(name: str, beside: Path, including: tuple[Path, ...]) -> dict[s
         raise UserError(f"{name}: not valid YAML: {summary(error)}") from None
     if not isinstance(values, dict):
         raise UserError(f"{name}: expected `key: value` settings")
-    base = values.pop("extends", None)
-    return _merge(_read_recipe(str(base), path.parent, (*including, path)), values) if base else values
+    if "extends" not in values:
+        return values
+    if not isinstance(base := values.pop("extends"), str):
+        raise UserError(f"{name}: extends must name one recipe or file")
+    return _merge(_read_recipe(base, path.parent, (*including, path)), values)
 
 
 def _refuse_repeated_keys(root: yaml.Node | None, name: str) -> None:
