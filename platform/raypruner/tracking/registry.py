@@ -32,12 +32,15 @@ def load_head(reference: str | None = None, mlflow_uri: str | None = None, backb
     else:
         folder = locate(reference)
         if isinstance(folder, Path) and not folder.exists():
+            unknown = f"--head: {redact(reference)} is no folder, and no head on the hub"
+            if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", reference):  # no hub id, so the hub's client is not needed
+                raise UserError(f"{unknown}; the shipped heads are {' and '.join(SHIPPED)}")
             from huggingface_hub import snapshot_download
 
             try:
                 folder = Path(snapshot_download(reference, allow_patterns=[*FILES, *authors_head.FILES]))
             except Exception:  # the hub client raises its own, its HTTP library's and ValueError
-                raise UserError(f"--head: {redact(reference)} is no folder, and no head on the hub") from None
+                raise UserError(unknown) from None
         theirs = authors_head.holds_one(folder)
         head = authors_head.load(folder, reference, backbone) if theirs else SavedHead.load(folder)
     named = redact(reference if reference == asked else f"{reference} ({asked})")
