@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from raypruner.backbone.config import BackboneConfig
+from raypruner.backbone.config import BackboneConfig, ShardingConfig
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +32,10 @@ class Engine(Protocol):
     reused_tokens: int
     rank_weight_bytes: int
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the engine has ended for good, so that only a new process can help."""
+
     def features(
         self, prompts: Sequence["Prompt"], should_stop: ShouldStop = never
     ) -> Iterator[tuple[int, "torch.Tensor"]]:
@@ -39,7 +43,11 @@ class Engine(Protocol):
 
 
 def load_engine(backbone: BackboneConfig, pass_tokens: int | None = None, cache_mb: float = 0) -> Engine:
-    """Load the backbone in this process. All engines of a process share one prefix cache of `cache_mb`."""
+    """Load the backbone on one device of this node. A process's torch engines share one prefix cache of `cache_mb`."""
+    if backbone.engine == "vllm":
+        from raypruner.backbone.vllm_engine.engine import VllmEngine
+
+        return VllmEngine(backbone, ShardingConfig(pass_tokens=pass_tokens), cache_mb)
     from raypruner.backbone.torch_engine.prefill import Backbone
 
     return Backbone.load(backbone, pass_tokens, cache_mb)

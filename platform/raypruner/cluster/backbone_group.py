@@ -26,12 +26,21 @@ _POLL_S = 0.05
 
 
 def start_backbone(
-    backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement, cache_mb: float = 0
+    backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement, cache_mb: float = 0, ray_group: Any = None
 ) -> Engine:
-    """Start an engine here, or on the ranks of this process's placement group. Each process caches `cache_mb`."""
+    """Start an engine here, or on the ranks of this actor's placement group. Each process caches `cache_mb`.
+
+    Ray tells only the actor's own thread of its group, so any other thread must be given it.
+    """
     if sharding.ranks == 1:
         return load_engine(backbone, sharding.pass_tokens, cache_mb)
-    return BackboneGroup(backbone, sharding, placement, cache_mb)
+    ray_group = ray_group or get_current_placement_group()
+    if backbone.engine == "vllm":
+        from raypruner.backbone.vllm_engine.engine import VllmEngine
+
+        # vLLM makes Ray actors only of ranks that have a GPU.
+        return VllmEngine(backbone, sharding, cache_mb, ray_group if placement.gpus else None)
+    return BackboneGroup(backbone, sharding, placement, cache_mb, ray_group)
 
 
 @ray.remote(concurrency_groups={"control": 1})  # type: ignore[call-overload]
@@ -73,13 +82,13 @@ class BackboneGroup:
     """Runs in the first bundle of a placement group, and puts a rank in each of the others."""
 
     device = torch.device("cpu")
+    has_failed = False  # ranks that fail start again
 
     def __init__(
-        self, backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement, cache_mb: float
+        self, backbone: BackboneConfig, sharding: ShardingConfig, placement: Placement, cache_mb: float, bundles: Any
     ) -> None:
         self._backbone, self._sharding, self._placement, self._cache_mb = backbone, sharding, placement, cache_mb
-        # Looked up now: Ray tells only the actor's own thread.
-        self._bundles: Any = get_current_placement_group()
+        self._bundles = bundles
         self._ranks: list[Any] = []
         self.forwarded_tokens = self.reused_tokens = self.rank_weight_bytes = self._calls = 0
         self.features([])

@@ -41,9 +41,18 @@ class WorkerReplica(Worker):
         _listen_on_the_node_address()
         settings = launch.settings
         start = partial(
-            start_backbone, sharding=settings.sharding, placement=placement, cache_mb=settings.prefix_cache_mb
+            start_backbone,
+            sharding=settings.sharding,
+            placement=placement,
+            cache_mb=settings.prefix_cache_mb,
+            ray_group=ray.util.get_current_placement_group(),
         )
         super().__init__(launch.head, settings, start, placement.use_threads)
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica for which this raises."""
+        if error := (await self.ready()).error:
+            raise RuntimeError(error)
 
 
 class _RemoteWorker:

@@ -38,6 +38,7 @@ def feature_key(backbone: BackboneConfig, prompt: Prompt, pooled_rows: int | Non
     sizes = [len(prompt.context), *map(len, chunks)]
     code = ["remote code"] if backbone.trust_remote_code else []
     code += [f"{pooled_rows} line means"] if pooled_rows else []
+    code += [f"vllm {backbone.vllm_args}"] if backbone.engine == "vllm" else []  # its options may quantize
     digest = hashlib.sha256(json.dumps([backbone.revision, backbone.layer, backbone.precision, sizes, *code]).encode())
     for array in (prompt.context, prompt.output, prompt.token_lines):
         digest.update(np.asarray(array, "<i4").tobytes())

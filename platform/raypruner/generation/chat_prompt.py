@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.tokens import ChatTemplate, TextTokenizer
 from raypruner.generation.wire import ChatRequest, Json, Refusal
 from raypruner.logs.step import Call, Message
@@ -98,6 +100,19 @@ class ChatPrompt:
     """The spans by message. An output has none if the template changes more of it than the space at its ends."""
     marks: list[int]
     """Where the next request may part from this one: at each output, and at the model's turn."""
+
+
+def served_name(backbone: BackboneConfig) -> str:
+    return Path(backbone.model).name if Path(backbone.model).is_dir() else backbone.model
+
+
+def refuse_past_window(prompt: ChatPrompt, window: int) -> None:
+    if len(prompt.tokens) >= window:
+        # Agents and their libraries look for OpenAI's words, and then shorten the history.
+        raise Refusal(
+            f"This model's maximum context length is {window} tokens; the prompt has {len(prompt.tokens)}",
+            code="context_length_exceeded",
+        )
 
 
 class ChatPromptBuilder:

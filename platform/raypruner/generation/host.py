@@ -1,12 +1,11 @@
 """Answering chat requests in turn on one thread, and reading their new tool outputs from the same prefill."""
 
-import asyncio
 import logging
 import threading
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,8 @@ from raypruner.backbone.torch_engine.fast_paths import can_pack, enable_packing
 from raypruner.backbone.torch_engine.loading import load_language_model, loading
 from raypruner.backbone.torch_engine.prefill import FEATURE_DTYPE, Backbone
 from raypruner.backbone.torch_engine.prefix_cache import PrefixCache, can_continue
-from raypruner.generation.chat_prompt import ChatPrompt, ChatPromptBuilder, Span
+from raypruner.generation.chat_prompt import ChatPrompt, ChatPromptBuilder, Span, refuse_past_window, served_name
+from raypruner.generation.events import Emit, Event, emitted
 from raypruner.generation.reply import Reply
 from raypruner.generation.wire import ChatRequest, Chunks, Refusal
 from raypruner.heads.network import HeadScorer
@@ -123,7 +123,7 @@ class ChatEngine:
             shape = AutoConfig.from_pretrained(self._config.model, **self._config.source()).get_text_config()
         self._window: int = getattr(shape, "max_position_embeddings", saved.context.max_tokens)
         self.prompts = ChatPromptBuilder(self._tokenizer, scorer.prompts.tokens)
-        self.name = Path(self._config.model).name if Path(self._config.model).is_dir() else self._config.model
+        self.name = served_name(self._config)
 
     @cached_property
     def language_model(self) -> LanguageModel:
@@ -136,7 +136,7 @@ class ChatEngine:
         self,
         request: ChatRequest,
         outputs: Mapping[int, str],
-        emit: Callable[[dict[Any, Any]], None],
+        emit: Emit,
         caller: str = "",
         should_stop: ShouldStop = never,
     ) -> None:
@@ -189,12 +189,7 @@ class ChatEngine:
                 "--upstream, or a head whose backbone calls tools, as in the recipe `granite`"
             )
         prompt = self.prompts.build(request, outputs)
-        if len(prompt.tokens) >= self._window:
-            # Agents and their libraries look for OpenAI's words, and then shorten the history.
-            raise Refusal(
-                f"This model's maximum context length is {self._window} tokens; the prompt has {len(prompt.tokens)}",
-                code="context_length_exceeded",
-            )
+        refuse_past_window(prompt, self._window)
         return prompt
 
 
@@ -209,32 +204,26 @@ class ChatHost:
     @cached_property
     def engine(self) -> ChatEngine:
         if not isinstance(self._scorer.engine, Backbone):
-            raise Refusal("a sharded backbone does not generate; give `raypruner serve` an --upstream", 501)
+            raise Refusal("a sharded backbone generates only with backbone.engine=vllm; or give an --upstream", 501)
         return ChatEngine(self._saved, self._scorer, self._scorer.engine)
 
     async def answer(
         self, body: Mapping[str, Any], outputs: Mapping[int, str], caller: str = ""
-    ) -> AsyncGenerator[dict[Any, Any], None]:
+    ) -> AsyncGenerator[Event, None]:
         """Yield the events of `ChatEngine.answer`. A Refusal comes before the first, or not at all."""
         request = ChatRequest.parse(body)
         if self._admitted > MAX_WAITING:
             raise Refusal(f"{MAX_WAITING} requests are waiting for the model already", 503)
-        loop, left = asyncio.get_running_loop(), threading.Event()
-        events: asyncio.Queue[dict[Any, Any] | None] = asyncio.Queue()
+        left = threading.Event()
 
-        def emit(event: dict[Any, Any]) -> None:
-            loop.call_soon_threadsafe(events.put_nowait, event)
+        def work(emit: Emit) -> None:
+            self.engine.answer(request, outputs, emit, caller, left.is_set)
 
-        work = loop.run_in_executor(
-            self._thread, lambda: self.engine.answer(request, outputs, emit, caller, left.is_set)
-        )
-        work.add_done_callback(lambda _: events.put_nowait(None))
         self._admitted += 1
         try:
-            while (event := await events.get()) is not None:
-                yield event
-            await work
+            async with aclosing(emitted(partial(self._thread.submit, work))) as events:
+                async for event in events:
+                    yield event
         finally:
             self._admitted -= 1
             left.set()
-            work.cancel()

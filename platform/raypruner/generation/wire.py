@@ -4,7 +4,7 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
@@ -71,16 +71,20 @@ async def sse(chunks: AsyncIterable[Json], body: Mapping[str, Any]) -> AsyncIter
 async def completion(chunks: AsyncIterable[Json]) -> Json:
     *deltas, last = [chunk async for chunk in chunks]
     choices = [chunk["choices"][0] for chunk in deltas]
-    calls = [call for choice in choices for call in choice["delta"].get("tool_calls", ())]
+    calls: dict[int, Json] = {}
+    for part in (part for choice in choices for part in choice["delta"].get("tool_calls") or ()):
+        empty = {"id": part.get("id"), "type": "function", "function": {"name": "", "arguments": ""}}
+        function = calls.setdefault(part["index"], empty)["function"]
+        for key in function:
+            function[key] += (part.get("function") or {}).get(key) or ""
 
     def text(field: str) -> str:
-        return "".join(choice["delta"].get(field, "") for choice in choices)
+        return "".join(choice["delta"].get(field) or "" for choice in choices)
 
     message: Json = {"role": "assistant", "content": text("content") or (None if calls else "")}
-    if reasoning := text("reasoning_content"):
-        message["reasoning_content"] = reasoning
+    message |= {field: text(field) for field in ("reasoning_content", "reasoning") if text(field)}
     if calls:
-        message["tool_calls"] = [{key: call[key] for key in ("id", "type", "function")} for call in calls]
+        message["tool_calls"] = list(calls.values())
     choice = {"index": 0, "message": message, "finish_reason": choices[-1]["finish_reason"], "logprobs": None}
     return {**last, "object": "chat.completion", "choices": [choice]}
 
@@ -151,11 +155,12 @@ class ChatRequest(BaseModel):
         return [stop] if isinstance(stop, str) else stop
 
     @classmethod
-    def parse(cls, body: Mapping[str, Any]) -> Self:
+    def parse(cls, body: Mapping[str, Any], also_supported: Collection[str] = ()) -> Self:
         given = {key: value for key, value in body.items() if value is not None}
         try:
             for key, neutral in _UNSUPPORTED.items():
-                require(given.get(key, neutral) == neutral, f"{key}: the hosted backbone does not support it")
+                is_honoured = key in also_supported or given.get(key, neutral) == neutral
+                require(is_honoured, f"{key}: the hosted backbone does not support it")
             request = cls.model_validate(given)
             names = [tool.function.name for tool in request.tools]
             forced = request.forced_name()

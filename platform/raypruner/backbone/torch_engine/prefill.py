@@ -28,6 +28,8 @@ _process_tree = cache(PrefixTree)
 class Backbone:
     """The torch `Engine`, in this process."""
 
+    has_failed = False
+
     def __init__(
         self, model: Any, pass_tokens: int | None = None, cache_mb: float = 0, tree: PrefixTree | None = None
     ) -> None:

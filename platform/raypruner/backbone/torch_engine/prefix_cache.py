@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor
-from transformers.cache_utils import DummyLayer, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from raypruner.backbone.torch_engine.fast_paths import is_built_in, rescales_positions
 from raypruner.backbone.tree import common_length
@@ -64,7 +64,8 @@ def empty_cache(config: Any, expected_tokens: int) -> Any:
 
 def stateful_layers(cache: Any) -> dict[int, Any]:
     """Return the recurrent layers, which hold only the state after the last token and so cannot be cut."""
-    return {index: layer for index, layer in enumerate(cache.layers) if not isinstance(layer, RowLayer | DummyLayer)}
+    stateless = ("RowLayer", "DummyLayer")  # by name, since the transformers beside vLLM lacks the second
+    return {index: layer for index, layer in enumerate(cache.layers) if type(layer).__name__ not in stateless}
 
 
 def can_continue(model: Any) -> bool:

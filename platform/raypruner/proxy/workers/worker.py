@@ -15,6 +15,8 @@ from raypruner.backbone.config import BackboneConfig
 from raypruner.backbone.engine import Engine, load_engine
 from raypruner.baselines import load_baseline, usual_name
 from raypruner.generation.wire import Refusal
+from raypruner.heads.saved_head import SavedHead
+from raypruner.heads.scorer import Scorer
 from raypruner.logs.step import Step
 from raypruner.proxy.settings import ServeSettings
 from raypruner.proxy.workers.heads import HEADS_KEPT, NamedHead
@@ -25,6 +27,7 @@ from raypruner.support.errors import UserError, summary
 
 if TYPE_CHECKING:
     from raypruner.generation.host import ChatHost
+    from raypruner.generation.vllm_host import VllmHost
 
 logger = logging.getLogger(__name__)
 UNKNOWN_HEAD = "unknown_head"
@@ -47,9 +50,12 @@ class _Served:
     head: NamedHead
     engine: Engine | None
     pruner: Pruner
+    vllm_host: "VllmHost | None"
 
     @cached_property
-    def chat(self) -> "ChatHost":
+    def chat(self) -> "ChatHost | VllmHost":
+        if self.vllm_host:
+            return self.vllm_host
         if not self.engine:
             raise Refusal("this head has no backbone to generate with; give `raypruner serve` an --upstream", 501)
         from raypruner.generation.host import ChatHost
@@ -75,13 +81,16 @@ class Worker:
             for name in set(map(usual_name, settings.backends))
         }
         engine = self._heads[head.id].engine
-        usual = _BATCH_CHARS["cuda" if settings.sharding.ranks > 1 else engine.device.type] if engine else 0
+        sharded, on_vllm = settings.sharding.ranks > 1, _is_on_vllm(head.saved)
+        usual = _BATCH_CHARS["cuda" if sharded or on_vllm else engine.device.type] if engine else 0
         batch_chars = usual if settings.batch_chars is None else settings.batch_chars
-        # The ranks of a sharded replica make their passes on their own, and take one call at a time.
-        self._queue = BackboneQueue(batch_chars, prepare_thread, interleaves=settings.sharding.ranks == 1)
+        # The ranks of a sharded torch engine make their passes on their own, and take one call at a time.
+        self._queue = BackboneQueue(batch_chars, prepare_thread, interleaves=on_vllm or not sharded)
         self._loading, self._reported = asyncio.Lock(), Counter[str]()
 
     async def ready(self) -> Result:
+        if any(engine.has_failed for engine in self._engines()):
+            return Result(reason="error", error="the backbone's engine has ended")
         return Result()
 
     async def load(self, head: NamedHead) -> Result:
@@ -123,11 +132,12 @@ class Worker:
         saved = head.saved.with_verified_backbone()  # this node's copy of the backbone may not be the sender's
         same = (one.engine for one in self._heads.values() if one.head.saved.backbone == saved.backbone)
         if (engine := next(same, None)) is None and saved.backbone:
-            if self._engines() and self._settings.sharding.ranks > 1:
-                raise UserError("a sharded replica takes only heads for the backbone and layer that it holds")
+            if self._engines() and (self._settings.sharding.ranks > 1 or _is_on_vllm(saved)):
+                raise UserError("a sharded or vLLM replica takes only heads for the backbone and layer that it holds")
             engine = self._start_engine(saved.backbone)
-        pruner = Pruner(saved.scorer(engine), self._settings.guards, self._settings.target())
-        served = _Served(replace(head, saved=saved), engine, pruner)
+        scorer, vllm_host = _on_vllm(saved, engine) if _is_on_vllm(saved) else (saved.scorer(engine), None)
+        pruner = Pruner(scorer, self._settings.guards, self._settings.target())
+        served = _Served(replace(head, saved=saved), engine, pruner, vllm_host)
         self._heads = dict([*self._heads.items(), (head.id, served)][-HEADS_KEPT:])
 
     def _engines(self) -> set[Engine]:
@@ -148,6 +158,18 @@ class Worker:
         )
         counts, self._reported = dict(now - self._reported), now
         return Result(value, counts=counts)
+
+
+def _is_on_vllm(saved: SavedHead) -> bool:
+    return saved.backbone is not None and saved.backbone.engine == "vllm"
+
+
+def _on_vllm(saved: SavedHead, engine: Any) -> tuple[Scorer, "VllmHost"]:
+    from raypruner.generation.vllm_host import VllmHost
+    from raypruner.generation.vllm_scorer import VllmScorer
+
+    scorer = VllmScorer(saved, engine)
+    return scorer, VllmHost(saved, scorer)
 
 
 def _on_temporary_thread(work: Callable[..., Any], *arguments: Any) -> Any:
