@@ -223,7 +223,9 @@ class TestWholeRuns:
 
         reports = []
         for path, resolved in zip(
-            re.findall(r"--predictions_path (\S+)", printed), ([], ["owner__shop-0"]), strict=True
+            re.findall(r"--dataset_name SWE-bench/SWE-bench_Verified --predictions_path (\S+)", printed),
+            ([], ["owner__shop-0"]),
+            strict=True,
         ):
             first, second = (predictions := json.loads(Path(path).read_text())).values()
             assert ("+    return sum(prices)\n" in first["model_patch"], second["model_patch"]) == (True, "")

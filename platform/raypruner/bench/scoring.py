@@ -93,7 +93,8 @@ def write_predictions(results: Results, arm: Arm) -> str:
         for task, result in zip(results.paired_tasks(), results.of(arm), strict=True)
     }
     write_private(path, json.dumps(predictions, indent=1).encode())
-    options = ["--dataset_name", "princeton-nlp/SWE-bench_Verified", "--predictions_path", str(path)]
+    # The same tasks as in princeton-nlp's copy, with the images and test scripts that swebench 5 reads from the rows.
+    options = ["--dataset_name", "SWE-bench/SWE-bench_Verified", "--predictions_path", str(path)]
     return shlex.join(["python", "-m", "swebench.harness.run_evaluation", *options, "--run_id", "raypruner"])
 
 
