@@ -1,4 +1,6 @@
-# docker build -f infra/Dockerfile -t raypruner:0.1.0 .
+# docker build -f infra/Dockerfile -t raypruner:0.2.0 .
+# For vLLM, whose versions are not those of constraints.txt:
+# docker build -f infra/Dockerfile -t raypruner:0.2.0-vllm --build-arg INSTALL='.[redis,vllm]' .
 # PyPI's torch brings its own CUDA libraries, so the node needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim-bookworm
 
@@ -10,7 +12,8 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY platform platform
 COPY jobs jobs
 COPY tune tune
-RUN pip install --no-cache-dir --constraint constraints.txt ".[gpu,redis,train]"
+ARG INSTALL="--constraint constraints.txt .[gpu,redis,train]"
+RUN pip install --no-cache-dir $INSTALL
 
 # With this file in its home, Ray does not query cloud metadata addresses.
 RUN useradd --create-home --uid 1000 ray && echo "{}" > /home/ray/ray_bootstrap_config.yaml

@@ -20,7 +20,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: raypruner:0.1.0
+              image: raypruner:0.2.0
               envFrom: [{ secretRef: { name: raypruner } }]
               resources:
                 limits: { cpu: "4", memory: 16Gi }
@@ -40,7 +40,7 @@ spec:
             tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
             containers:
               - name: worker
-                image: raypruner:0.1.0
+                image: raypruner:0.2.0
                 envFrom: [{ secretRef: { name: raypruner } }]
                 resources:
                   limits: { cpu: "32", memory: 256Gi, nvidia.com/gpu: "4" }

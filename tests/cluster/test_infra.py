@@ -25,14 +25,14 @@ def manifest(name):
     return spec, cluster, group["replicas"] * int(limits["nvidia.com/gpu"])
 
 
-@pytest.mark.parametrize("name", ["cluster", "job", "service"])
+@pytest.mark.parametrize("name", ["cluster", "job", "service", "service-vllm"])
 def test_pods_are_valid_and_name_this_release(name):
     _, cluster, _ = manifest(name)
     assert cluster["rayVersion"] == ray.__version__
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, **group["template"]}
         kubernetes_validate.validate(pod, kubernetes_validate.utils.latest_version(), strict=True)
-        assert pod["spec"]["containers"][0]["image"] == f"raypruner:{__version__}"
+        assert pod["spec"]["containers"][0]["image"] == f"raypruner:{__version__}" + "-vllm" * name.endswith("vllm")
 
 
 def test_the_image_has_every_folder_that_the_wheel_takes():
@@ -49,8 +49,9 @@ def test_the_job_asks_for_the_gpus_of_its_cluster():
     assert settings.resources.prefill_workers * settings.sharding.ranks == gpus
 
 
-def test_the_service_asks_for_the_gpus_of_its_cluster():
-    spec, _, gpus = manifest("service")
+@pytest.mark.parametrize("name", ["service", "service-vllm"])
+def test_the_service_asks_for_the_gpus_of_its_cluster(name):
+    spec, _, gpus = manifest(name)
     [application] = ServeDeploySchema.model_validate(yaml.safe_load(spec["serveConfigV2"])).applications
     settings = parse_settings(ServeSettings, application.args)
     assert settings.replicas * settings.sharding.ranks * settings.gpus == gpus
