@@ -1,5 +1,7 @@
 """What the tests of vLLM share: tiny backbones that it can load, and a look into its worker."""
 
+import os
+
 import torch
 from transformers import AutoModelForCausalLM
 
@@ -40,6 +42,9 @@ class Probe:
 
     def running_requests(self):
         return len(self.model_runner.requests)
+
+    def crash(self):
+        os._exit(1)
 
 
 def probe(engine, method):

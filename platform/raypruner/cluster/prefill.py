@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from raypruner.backbone.torch_engine.hardware import settle_precision
 from raypruner.features.shards import read_shard
-from raypruner.support.console import Ticker, say
+from raypruner.support.console import Progress, say
 from raypruner.support.errors import UserError, summary
 from raypruner.support.placement import Placement
 from raypruner.support.storage import SHARED_STORAGE_ADVICE
@@ -72,17 +72,16 @@ def prefill(task: PrefillTask, step_count: int) -> tuple[list[str], dict[str, fl
     keys: dict[int, str] = {}
     work: Counter[str] = Counter()
     rank_bytes = 0
-    started, ticker = time.monotonic(), Ticker(5)
+    started, progress = time.monotonic(), Progress("prefill", step_count, "steps")
     for result in _results(task):
         if "error" in result:
             raise UserError(result["error"])
+        progress.advance(len(result["indices"]))
         keys.update(zip(result.pop("indices"), result.pop("keys"), strict=True))
         rank_bytes = max(rank_bytes, result.pop("rank_weight_bytes"))
         work.update(result)
-        stored, seconds = len(keys) - work["computed_steps"], time.monotonic() - started
-        report = say if len(keys) == step_count else ticker.say
-        report(f"prefill: {len(keys)}/{step_count} steps ({stored} already stored), {seconds:.0f} s")
-    seconds = time.monotonic() - started
+    stored, seconds = len(keys) - work["computed_steps"], time.monotonic() - started
+    say(f"prefill: {len(keys)}/{step_count} steps ({stored} already stored), {seconds:.0f} s")
     measures = {
         **work,
         "rank_weight_bytes": rank_bytes,

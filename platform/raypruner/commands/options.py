@@ -28,4 +28,5 @@ def chosen_heads(heads: list[str] | None, no_head: bool, setting: str | None) ->
 
 
 def as_overrides(**options: object) -> list[str]:
-    return [f"{name}={value}" for name, value in options.items() if value is not None]
+    keys = {"backbone": "backbone.model"}  # or the option would replace the other `backbone.*` settings
+    return [f"{keys.get(name, name)}={value}" for name, value in options.items() if value is not None]

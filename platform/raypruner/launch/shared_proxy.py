@@ -119,7 +119,8 @@ def flush_savings(address: Address) -> None:
 
 
 def _paths_in(settings: ServeSettings) -> list[str]:
-    names = [name for name in (settings.head, settings.backbone) if name and os.path.exists(name)]
+    places = settings.head, settings.backbone.model if settings.backbone else None
+    names = [name for name in places if name and os.path.exists(name)]
     return names if settings.store.is_redis() else [*names, str(settings.store.path())]
 
 

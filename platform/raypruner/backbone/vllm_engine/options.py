@@ -76,11 +76,11 @@ def configure(
     except (ValueError, TypeError, NotImplementedError) as error:
         reason = error.errors()[0]["msg"] if hasattr(error, "errors") else summary(error)
         raise UserError(f"backbone.vllm_args: {reason}") from None
-    _refuse_what_splits_states(config, inner_layer)
+    _refuse_what_splits_states(config)
     return options, config
 
 
-def _refuse_what_splits_states(config: Any, inner_layer: int | None) -> None:
+def _refuse_what_splits_states(config: Any) -> None:
     parallel = config.parallel_config
     for feature, is_on in {
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
@@ -89,7 +89,6 @@ def _refuse_what_splits_states(config: Any, inner_layer: int | None) -> None:
         "microbatches": parallel.use_ubatching,
         "speculative decoding": config.speculative_config,
         "fast prefill, which skips layers": config.cache_config.kv_sharing_fast_prefill,
-        "sequence parallelism at an inner layer": inner_layer and config.compilation_config.pass_config.enable_sp,
     }.items():
         if is_on:
             raise UserError(f"backbone.vllm_args: a head cannot read hidden states under {feature}")
