@@ -15,6 +15,7 @@ from raypruner.pruning.guards import GuardConfig, protected, reason_to_skip, req
 from raypruner.text.diagnostics import Origin
 from raypruner.text.lines import plain, split_lines
 from raypruner.text.markers import render
+from raypruner.text.state import conflict_lines
 
 HERE = Path(__file__).parent
 CASES = [json.loads(line) for line in (HERE / "cases.jsonl").read_text().splitlines()]
@@ -194,7 +195,8 @@ def test_a_prefix_before_each_line_hides_no_error_or_state(prefix):
         lines = [f"{plain(line)}\n" for line in split_lines(path.read_text())]
         dressed = [PREFIXES[prefix].format(n=n) + line for n, line in enumerate(lines, 1)]
         bare, found = (required_lines(one, Origin.PROGRAM, GuardConfig()) for one in (lines, dressed))
-        assert [lines[index] for index in bare - found if "<<<" not in "".join(lines[: index + 1])] == [], path.name
+        # Conflicts are looked for in files and diffs, to which no runner adds a prefix.
+        assert bare ^ found <= conflict_lines(lines), path.name
 
 
 def test_the_errors_of_a_log_stay_when_it_is_read_as_a_file():
@@ -230,6 +232,15 @@ def test_written_outputs(command, marked):
     result = split_lines(pruned(ran(command, f"{NOISE}\n{output}\n{NOISE}")))
     assert [line for line in lines if line[0] == "!" and line[1:] not in result] == []
     assert [line for line in lines if line[0] == "~" and line[1:] in result] == []
+
+
+def test_a_failure_in_an_unknown_form_keeps_its_last_lines():
+    def result(status, last):
+        return pruned(ran("./check", f"Exit code {status}\n{NOISE}{last}\n{NOISE[:200]}"))
+
+    assert "rate 7 is too low" in result(1, "rate 7 is too low")
+    assert "rate 7 is too low" not in result(0, "rate 7 is too low")
+    assert "step 70 " not in result(1, "cart.c:4:14: error: no rate")
 
 
 def test_every_one_of_a_thousand_errors_stays():
@@ -468,7 +479,23 @@ def cpu_seconds(step):
 
 @pytest.mark.parametrize(
     "piece",
-    ["\n", " ", "a.", "a:1", "_ ", "at (", "- a: 1\n", '{\n"id": 1,\n', "\x1b[", "Error: x\n", "<system-reminder>\n"],
+    [
+        "\n",
+        " ",
+        "a.",
+        "a:1",
+        "_ ",
+        "at (",
+        "- a: 1\n",
+        '{\n"id": 1,\n',
+        "\x1b[",
+        "Error: x\n",
+        "<system-reminder>\n",
+        "a,",
+        "[a] ",
+        " a.a ",
+        "1 ",
+    ],
 )
 def test_guards_take_linear_time(piece):
     def made_of(count):

@@ -1,11 +1,14 @@
 """The policy that the proxy, `replay` and the adapters share, with a scorer that keeps the lines that say `keep`."""
 
 import copy
+import errno
 import json
+import os
 import random
 import re
 import stat
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -154,6 +157,13 @@ def test_nothing_is_left_out_when_its_file_cannot_be_written(tmp_path):
     assert run.outcomes == ["store_error"]
 
 
+def test_an_output_keeps_its_bytes_when_its_file_cannot_be_touched(tmp_path, monkeypatch):
+    run = Run(originals=Originals(tmp_path))
+    pruned = run.add(text(), "./deploy.sh")
+    monkeypatch.setattr(os, "utime", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    assert run.send() == [pruned] != [text()]
+
+
 def test_old_files_of_originals_expire_and_others_stay(tmp_path):
     originals = Originals(tmp_path)
     for name in "abc":
@@ -186,6 +196,21 @@ def test_any_later_call_that_asks_for_hidden_lines_gets_them_whole(timing, turns
     run.add()
     assert run.send()[-2] == output
     assert (run.outcomes[0], run.outcomes[-2]) == ("pruned", "reread")
+
+
+@pytest.mark.parametrize(("between", "outcome"), [("ls", "reread"), ("sed -i s/a/b/ a.py", "pruned")])
+def test_a_test_that_is_run_again_much_later_comes_whole_unless_something_has_changed(between, outcome):
+    run = Run()
+    run.add(text("a"), "pytest")
+    for _ in range(9):
+        run.add(command=between)
+    run.add(text("b"), "pytest")
+    assert run.outcomes[-1] == outcome
+
+
+@pytest.mark.parametrize("command", ["tail -120 a.py", "sed -n 200,259p a.py; sed -n 300,359p b.py"])
+def test_a_view_of_unknown_lines_says_that_its_ranges_are_not_the_files(command):
+    assert "this output's lines, not a file's" in NOTE.search(Run().add(text(), command))[0]
 
 
 def test_a_wide_search_keeps_the_hidden_lines_that_it_finds():

@@ -453,6 +453,189 @@ Description:
     "npx jest --coverage": """\
 !Jest: "global" coverage threshold for lines (90%) not met: 71%
 """,
+    "./gradlew test": """\
+!CartSpec > tax for DE FAILED
+!    Condition not satisfied:
+
+!    gross(100) == 119
+!    |          |
+!    118        false
+!        at shop.CartSpec.tax for DE(CartSpec.groovy:9)
+""",
+    "cargo nextest run": """\
+~        PASS [   0.003s] ledger tests::rounds_down_as_it_should
+!        FAIL [   0.004s] ledger tests::adds_tax
+!     TIMEOUT [  60.004s] ledger tests::waits
+!     SIGSEGV [   0.104s] ledger tests::recurses
+""",
+    "cargo insta test": """\
+!Snapshot: renders_invoice
+!Source: src/lib.rs:12
+!-old snapshot
+!+new results
+────────────┬───────────────────
+!    1       │-gross 119
+!          1 │+gross 118
+""",
+    "cargo fmt --check": """\
+!Diff in /repo/src/lib.rs:12:
+!-fn a(){}
+""",
+    "npx playwright test": """\
+!  1) [chromium] › cart.spec.ts:4:5 › applies tax ─────────────
+
+!    Error: expect(locator).toHaveText(expected) failed
+
+     Locator: getByTestId('gross')
+!    Expected string: "119"
+!    Received string: "118"
+!        at /repo/cart.spec.ts:7:42
+""",
+    "npx vite build": """\
+![vite]: Rollup failed to resolve import "rates" from "/repo/src/cart.ts".
+
+!error during build:
+!src/cart.ts (1:9): "rate" is not exported by "src/tax.ts", imported by "src/cart.ts".
+""",
+    "npx ng build": """\
+!Error: src/app/cart.component.html:3:9 - error NG8002: Can't bind to 'rate'.
+""",
+    "npx svelte-check": """\
+!/repo/src/Cart.svelte:4:9
+!Error: Type 'string' is not assignable to type 'number'. (ts)
+""",
+    "npx eslint -f compact .": """\
+!/repo/src/cart.js: line 1, col 7, Error - 'rate' is not defined. (no-undef)
+""",
+    "npx oxlint": """\
+!  x eslint(no-undef): 'rate' is not defined.
+!   ,-[src/cart.js:1:7]
+""",
+    "npx ava": """\
+!  ✘ [fail]: applies tax
+
+   Difference (- actual, + expected):
+
+!  - 118
+!  + 119
+""",
+    "deno test": """\
+!applies tax => ./cart_test.ts:3:6
+!error: AssertionError: Values are not equal.
+
+
+!    [Diff] Actual / Expected
+
+
+!-   118
+!+   119
+""",
+    "go test ./tax/...": """\
+!  [FAILED] Expected
+!      <int>: 118
+!  to equal
+!      <int>: 119
+!  In [It] at: /repo/tax/tax_test.go:14 @ 11/03/26 02:17:09.1
+""",
+    "./catch_tests": """\
+!/repo/cart_test.cpp:12: FAILED:
+!  REQUIRE( gross(100) == 119 )
+!with expansion:
+!  118 == 119
+""",
+    "cmake -B out": """\
+!CMake Error at CMakeLists.txt:9 (find_package):
+!  By not providing "FindRates.cmake" in CMAKE_MODULE_PATH this project has
+
+!  Could not find a package configuration file provided by "Rates" with any of
+""",
+    "cl /c cart.c": """\
+!  2>C:\\Program Files (x86)\\shop\\cart.c(12): error C2065: 'rate': undeclared identifier
+""",
+    "dotnet restore": """\
+!/repo/Shop.csproj : error NU1101: Unable to find package Rates.
+!MSBUILD : エラー MSB1003: プロジェクトを指定してください。
+""",
+    "dotnet test -l console": """\
+![xUnit.net 00:00:00.41]     Shop.Tests.CartTests.AppliesTax [FAIL]
+![xUnit.net 00:00:00.41]       Assert.Equal() Failure: Strings differ
+![xUnit.net 00:00:00.41]       Expected: "119"
+![xUnit.net 00:00:00.41]       Actual:   "118"
+[xUnit.net 00:00:00.41]       Stack Trace:
+![xUnit.net 00:00:00.41]         /repo/CartTests.cs(21,0): at Shop.Tests.CartTests.AppliesTax()
+""",
+    "bin/rails test": """\
+!Error:
+!CartTest#test_tax:
+!ActiveRecord::RecordInvalid: Validation failed: Rate can't be blank
+!    app/models/cart.rb:4:in `total'
+""",
+    "bundle install": """\
+!Bundler::GemNotFound: rates-1.2 is missing from every source
+""",
+    "xcodebuild test | xcbeautify": """\
+!❌ /repo/Shop/Cart.swift:12:20: cannot find 'rate' in scope
+!    ✖ testTax, XCTAssertEqual failed: ("118") is not equal to ("119")
+""",
+    "flutter test": """\
+!00:01 +3 -1: applies tax [E]
+!  Expected: <119>
+!    Actual: <118>
+
+!  test/cart_test.dart 9:5  main.<fn>
+""",
+    "sbt compile": """\
+![error] -- [E007] Type Mismatch Error: /repo/Cart.scala:4:14
+![error]   |   Found:    String
+""",
+    "mvn -B test": """\
+![ERROR] org.example.CartTest.rounds -- Time elapsed: 0.01 s <<< ERROR!
+!java.lang.NullPointerException
+!\tat app//org.example.Cart.total(Cart.java:12)
+!\tat org.example.Cart$Rows.lambda$sum$0(Native Method)
+!\tSuppressed: java.io.IOException: the file was closed
+""",
+    "python manage.py check": """\
+!ERRORS:
+!shop.Order.rate: (fields.E304) Reverse accessor clashes with 'shop.Cart.rate'.
+""",
+    "pip install -r requirements.txt": """\
+!ERROR: Cannot install shop and rates==1.2 because of conflicting dependencies.
+
+!The conflict is caused by:
+!    shop 4.2 depends on rates>=2
+""",
+    "pre-commit run -a": """\
+~check yaml...............................................................Passed
+!black....................................................................Failed
+!- hook id: black
+!- files were modified by this hook
+""",
+    "yamllint .": """\
+!./deploy/app.yaml
+!  4:3       error    wrong indentation: expected 4 but found 2  (indentation)
+""",
+    "psql -f a.sql": """\
+!psql:a.sql:12: ERROR:  column "rate" does not exist
+!LINE 1: select rate from orders
+""",
+    "ansible-playbook site.yml": """\
+!TASK [Start the shop] **********************
+!fatal: [web1]: FAILED! => {"msg": "no such unit"}
+""",
+    "bats test": """\
+!not ok 2 applies tax
+!# (in test file test/cart.bats, line 9)
+!#   `[ "$output" = 119 ]' failed
+""",
+    "ghc Cart.hs": """\
+!Cart.hs:(4,1)-(6,9): error: [GHC-83865]
+!    • Couldn't match type ‘Int’ with ‘Bool’
+""",
+    "cat test-results/junit.xml": """\
+!  <testcase classname="cart" name="applies tax" time="0.01">
+!    <failure message="expected 119, got 118" type="AssertionError">
+""",
 }
 
 STATE = {
@@ -540,6 +723,34 @@ STATE = {
 ├────┼───────┼─────────┤
 ~│ 0  │ cart-of-the-shop  │ online  │
 !│ 1  │ order │ errored │
+""",
+    "git stash pop": """\
+!CONFLICT (content): Merge conflict in a.txt
+""",
+    "git status": """\
+!You are currently bisecting, started from branch 'main'.
+""",
+    "kubectl get nodes": """\
+!NAME     STATUS                     ROLES   AGE
+~node-1   Ready                      worker  300d
+!node-2   Ready,SchedulingDisabled   worker  3d
+""",
+    "kubectl get pods -o json": """\
+!                "reason": "CrashLoopBackOff"
+!            "ready": false,
+""",
+    "gh pr view --json mergeable,mergeStateStatus": """\
+!  "mergeStateStatus": "DIRTY",
+""",
+    "gh run list": """\
+~completed\tsuccess\tRaise the rate\tCI\tmain\tpush\t101\t2m
+!completed\tfailure\tLower the rate\tCI\tmain\tpush\t102\t2m
+""",
+    "docker compose ps": """\
+!shop-db-1   postgres:16   db   Exited (137) 2 minutes ago
+""",
+    "supervisorctl status": """\
+!mail   BACKOFF   Exited too quickly
 """,
 }
 
@@ -725,5 +936,57 @@ CONTEXT = {
 ~    "a long entry that says nothing of any use at all",
 !    "wanted",
 ]
+""",
+    "cat package-lock.json": """\
+{
+!  "packages": {
+!    "node_modules/@scope/rates": {
+~      "resolved": "https://registry.example.org/rates-1.2.tgz",
+!      "version": "wanted"
+""",
+    "cat ci.yml": """\
+!jobs:
+!  build and test:
+!    steps:
+~      - name: Check out the source of the shop
+!      - uses: actions/setup-go@v5
+!        name: Set up
+!        run: |
+~          echo "a long line of the script, of no use"
+
+!          echo wanted
+""",
+    "aws ec2 describe-instances --output yaml": """\
+!Reservations:
+!- Instances:
+!  - AmiLaunchIndex: 0
+~    Architecture: a long value that says nothing of use
+!    InstanceId: i-0abc
+!    State:
+~      Code: 16000000000000000000000000000000000
+!      Name: wanted
+""",
+    "Get-Process": """\
+!Handles  NPM(K)    PM(K)     Id ProcessName
+-------  ------    -----     -- -----------
+~    100      10     1000   4120 something-of-no-use
+!    200      20     2000   4121 wanted
+""",
+    "go tool cover; npx jest --coverage": """\
+----------|---------|----------
+!File      | % Stmts | % Branch
+----------|---------|----------
+~a-file-of-no-use.js |     100 |      100
+!wanted.js |      10 |        0
+""",
+    "cat 売上.csv": """\
+!番号,顧客,備考
+~1000,customer-40,nothing of any use to anyone
+!1001,customer-60,wanted
+""",
+    "ss -ltn": """\
+!State  Recv-Q Send-Q Local Address:Port  Peer Address:Port
+~LISTEN 0      4096       127.0.0.1:5432       0.0.0.0:*
+!LISTEN 0      4096          wanted:6379       0.0.0.0:*
 """,
 }

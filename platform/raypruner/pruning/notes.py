@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from raypruner.logs.calls import commands_of
-from raypruner.logs.kinds import only_reads, safe_to_repeat
+from raypruner.logs.kinds import kinds_of, only_reads, safe_to_repeat
 from raypruner.logs.step import Step
 from raypruner.logs.views import path_arguments
 from raypruner.pruning.memory import Edit
 from raypruner.pruning.repeats import Repeat
 from raypruner.text.lines import split_lines, split_number
 
-_NOTE = "[Lines were left out above. Before you edit, rewrite or rely on them, {}.]"
+_NOTE = "[Lines were left out above. Before you edit, rewrite or rely on them, {}.{}]"
+_OWN_COUNT = " The ranges count this output's lines, not a file's."
 _BY_RANGE = "read their range of the file again"
 _BY_REPEATING = "repeat this call, which then comes whole"
 _FROM_FILE = "read them in {}, which holds this output whole"
@@ -63,7 +64,8 @@ class Markers:
             way = _FROM_FILE.format(file)
         else:
             return None
-        note = _NOTE.format(way)
+        # The model knows which range of a file it asked for, and would take a bare range for a part of that.
+        note = _NOTE.format(way, _OWN_COUNT if "file" in kinds_of(call) and not self._suffix else "")
         return Edit(len(text), len(text), f"{note}\n" if text.endswith("\n") else f"\n{note}")
 
     def _is_wrapper(self, lines: range) -> bool:

@@ -30,7 +30,7 @@ class Originals:
         """Return whether the file is there. One that was there already counts as used."""
         if not self.writes:
             return True
-        with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
+        with contextlib.suppress(OSError):
             os.utime(self.path_of(text))
             return True
         try:

@@ -31,6 +31,8 @@ def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
         return Asked(everything=True)
     if not pruned:
         return Asked()
+    if _repeats_with_no_change(output, pruned):
+        return Asked(everything=True)
     # A test that is run again much later prints the same noise, without anyone having asked for it.
     again = [one for one in pruned if one.step.output == step.output]
     sources = pruned if only_reads(step.call) else [*recent, *again]
@@ -49,6 +51,16 @@ def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
     )
     lines = frozenset(index for index, word in enumerate(words) if word in missing)
     return Asked(is_same_view or 2 * len(missing) >= len(present), lines)
+
+
+def _repeats_with_no_change(output: Output, pruned: Sequence[Earlier]) -> bool:
+    """If the agent has only read since it last made this call, it makes it again for the lines that it lacks."""
+    call = output.step.call
+    if not any(_is_same(one.step.call, call) for one in pruned):
+        return False
+    made = (earlier for message in reversed(output.step.history) for earlier in reversed(message.calls))
+    last = next((earlier for earlier in made if _is_same(earlier, call) or not only_reads(earlier)), None)
+    return last is not None and any(one.step.call.id == last.id and _is_same(one.step.call, call) for one in pruned)
 
 
 def _is_same(first: Call, second: Call) -> bool:

@@ -13,12 +13,12 @@ from itertools import zip_longest
 
 from raypruner.text import error_forms as forms
 from raypruner.text.frames import frame_lines, is_frame, is_library
-from raypruner.text.lines import indent_of
+from raypruner.text.lines import indent_of, plain
 from raypruner.text.prefixes import printed_text
 
 _PATCH_HEADER = ("index ", "--- ", "+++ ", "new ", "old ", "deleted ", "similarity ", "rename ", "copy ", "Binary ")
 _MOST_FLUSH_LINES, _MOST_MESSAGE_LINES, _MOST_INDENTED_LINES, _MOST_VALUE_LINES = 4, 16, 24, 60
-_FIRST_REPEATS = 2
+_FIRST_REPEATS, _LAST_LINES = 2, 40
 
 
 class Origin(Enum):
@@ -98,12 +98,16 @@ class _Report:
 
 def error_lines(lines: Sequence[str], origin: Origin = Origin.PROGRAM) -> set[int]:
     """Find exit statuses, totals, and each distinct error with its place, its values and the user's own frames."""
-    texts = list(map(printed_text, lines))
+    texts = list(map(plain if origin is Origin.SOURCE else printed_text, lines))
     found = {index for index, text in enumerate(texts) if forms.SHELL_STATUS.match(text)}
     if origin is Origin.SOURCE:
         return found
     if any("warning" in text and forms.FAILED_ON_WARNINGS.search(text) for text in texts):
         origin = Origin.LINTER
+    has_failed = origin is not Origin.MIXED and any(forms.FAILED_STATUS.match(texts[index]) for index in found)
+    if has_failed and not any(map(_is_headline, texts)):
+        # The program has said why in a form that is not known here, and most say it last.
+        found.update(range(len(texts))[-_LAST_LINES:])
     alike: dict[tuple[str, ...], list[list[int]]] = defaultdict(list)
     for report in _reports(_without_patches(texts), origin):
         if all(indent_of(texts[index]) for index in report):
@@ -145,7 +149,9 @@ def _reports(texts: Sequence[str], origin: Origin) -> Iterator[list[int]]:
                     yield [index]
                 else:
                     yield report.lines if report else []
-                    report = _Report([index], indent_of(text), flush_left=0)
+                    report = _Report([index], indent_of(text), _MOST_MESSAGE_LINES * text.endswith(":"))
+            elif not report and index and forms.EXPECTED.match(text):
+                report = _report_from(text, [index - 1, index])
         # ESLint indents its findings under their file, whose path may hold anything.
         heads_findings = index + 1 < len(texts) and re.match(r" ++\d++:\d++ ", texts[index + 1])
         if role is not _Role.HEADLINE and (forms.HEADING.match(text) or (heads_findings and text[:1].strip())):

@@ -24,13 +24,16 @@ SHELL_STATUS = any_of(
 )
 """Only these can be errors in a view, a search, a listing or a diff."""
 
+FAILED_STATUS = re.compile(r"(?:<returncode>|Process exited with code |Exit [Cc]ode:? )-?[1-9]")
+
 RESULT = any_of(
-    r"(?i:\b(?:exit(?:ed)?(?: with)?[ _](?:code|status)|return ?code)\W{1,4}\d)",
-    r"\b\d++ (?:passed|failed|passing|failing|examples?,|runs,)|\b[1-9]\d*+ (?i:problem|error|failure|offense)s?\b",
-    r"^\s*+(?:Ran \d++ tests?|OK(?: \(.*\))?$|\d++ (?:pass|fail)$|[#ℹ] (?:tests|pass|fail) \d|FAILURES!|Tests: )",
-    r"\bTests run: \d|\bBUILD (?:FAILURE|FAILED|SUCCESS)|\b(?:Passed|Failed)! |too many warnings",
-    r"^(?:FAIL|PASS)$|^E {2,}+\S",
-    r"^(?:freed|previously allocated) by thread|^Previous (?:read|write) at",  # what a sanitizer's next frames did
+    # The first letters come before the rest, so that a search passes over most words at once.
+    r"\b(?=[\dBEFPRTert])(?:(?i:(?:exit(?:ed)?(?: with)?[ _](?:code|status)|return ?code)\W{1,4}\d)"
+    r"|\d++ (?:passed|failed|passing|failing|examples?,|runs,)|[1-9]\d*+ (?i:problem|error|failure|offense)s?\b"
+    r"|Tests run: \d|BUILD (?:FAILURE|FAILED|SUCCESS)|(?:Passed|Failed)! |too many warnings)",
+    r"^(?:\s*+(?:Ran \d++ tests?|OK(?: \(.*\))?$|\d++ (?:pass|fail)$|[#ℹ] (?:tests|pass|fail) \d|FAILURES!|Tests: )"
+    r"|(?:FAIL|PASS)$|E {2,}+\S"
+    r"|(?:freed|previously allocated) by thread|Previous (?:read|write) at)",  # what a sanitizer's next frames did
 )
 """An exit status or a total has no details under it."""
 
@@ -49,6 +52,7 @@ HEADLINE = any_of(
     r"Traceback \(most recent|Exception in thread|Caused by:|panic:|thread '.*(?:panicked|overflowed)",
     rf"(?:Uncaught |Unhandled exception\. |\| )?[\w$.:\\]*?{_EXCEPTION}(?: ?: {_NOT_CODE}|:$| \[)",
     rf"^(?:[\w$]++\.)*+\w*?{_EXCEPTION}(?:$|: )|^(?:[a-z_]\w*+\.)++[A-Z]\w++: \S|\*\* \(\w|PHP \w++ error",
+    r"(?:[A-Z]\w++::)++[A-Z]\w++: \S|Suppressed: \w++\.|Diff in \S|Snapshot: \S++$",
     # crashes and memory checkers
     r"Segmentation fault|Killed$|Aborted\b|==\d++== ?ERROR|SUMMARY: \w+Sanitizer|WARNING: (?:DATA RACE|\w+Sanitizer)",
     r"terminate called|(?:free|malloc|realloc)\(\): |\*\*\* .* \*\*\*|Thread \d++ .*[Cc]rashed:",
@@ -56,7 +60,7 @@ HEADLINE = any_of(
     # failed tests
     r"(?:--- |> Task \S++ )?(?:FAIL|FAILED|ERROR|FAILURE)(?:[:\t ]|$)|not ok \d|[●✕✗✘×✖❌⨯] ?\S|\(fail\) |\d++\) \S",
     r"---- \S++ stdout|Failed \S++.*\]$|\[ ++FAILED ++\]|Failure:$|Failure/Error:|rspec \./|Assertion failed",
-    r"failed \S.* \(\d[\dms ]++\)$",
+    r"failed \S.* \(\d[\dms ]++\)$|<(?:failure|error) message=",
     indented=True,
 )
 """A line that starts in one of these ways begins the report of an error."""
@@ -64,18 +68,19 @@ HEADLINE = any_of(
 INSIDE_HEADLINE = any_of(
     r": (?:command not found|not found$|No such file or directory|Permission denied|undefined reference|Assertion `)",
     r" (?:FAILED|ERROR|FAIL|\[FAIL\])(?: ++\[ *+\d++%\])?$|<<< (?:FAILURE|ERROR)",
-    r"\*\*\* ?(?:FAILED|Failed|Timeout|Exception|Not Run)|\(core dumped\)",
+    r"\*\*\* ?(?:FAILED|Failed|Timeout|Exception|Not Run)|\(core dumped\)|\.\.\.Failed$| \[E\]$",
     # a place after a path of any shape
     rf"\.\w{{1,6}}(?::\d++: {ERROR}\b|(?::\d++:\d++|\(\d++,\d++\))(?:: \S| - error))",
 )
-TIMED_TEST = re.compile(r" ++\S.*\w\.\w.* \[[<\d][\w ]++\]$")
+TIMED_TEST = re.compile(r" ++(?=.*\w\.\w).* \[[<\d][\w ]++\]$")
 """In any language, .NET follows such a line with a label only if the test failed."""
-ARROW = re.compile(r"\s*+(?:-->|┌─|╭─\[?) ?\S+:\d")
+ARROW = re.compile(r"\s*+(?:-->|┌─|╭─\[?|,-\[) ?\S+:\d")
 """Rust and Ruff give the place under the headline."""
 TEST_TITLE = re.compile(r"(?=.*[^_ ])_++ \S.* _++$")
 HEADING = any_of(
     r"(?=\S*[./])(?:[A-Z]:|file://)?[^\s:]*+(?<=\w)(?::\d++){0,2}:?$",
     r"# \S++(?: \[\S++\])?$|\S++: (?:In|in|At) |In file included|FILE: |\*++ Module | ++Line ++\S++$",
+    r"TASK \[| *+<testcase |.* => \S++(?<=\d)$",
 )
 """A heading names the file, package or function of the errors under it."""
 
@@ -130,9 +135,12 @@ VALUE = any_of(
     r"(?:[-+] )?(?i:expected|expecting|actual|received|got|want(?:ed)?|left|right|but was|but got|diff|which is"
     r"|value of|to (?:be )?equal(?: to)?|found|required|erwartet|tatsächlich)\b[^:]{0,30}+(?::|$)",
     r"(?:[-+] )?(?i:expected) \S|Error (?:Message|Trace):|Failed asserting|assertion ",
-    r"However, there |Did you mean\?|(?:Description|Additional Info):$",
+    r"However, there |Did you mean\?|(?:Description|Additional Info):$|The conflict is caused by",
+    r"[-+](?:old|new) (?:snap|res)",
     indented=True,
 )
+EXPECTED = re.compile(r"\s*+(?:Expected|Actual|Received|want|got): +\S")
+"""Under a headline of an unknown form, this line still shows that a test failed."""
 CHANGED = re.compile(r"\s*+(?:[-+](?![-+][-+>])|[<>?] )")
 POINTED_AT = re.compile(r"E {2,}+\S|> {2,}+\S|\s*+> ?\d++ ?[|│]")
 CARET = re.compile(r"[\s|]*+[~^]*\^[~^]*+(?:$|[ -])")

@@ -25,7 +25,8 @@ _GO_EVENT = re.compile(r'\{"Time":"[^"]++","Action":"\w++"(?:.*?"Output":"((?:[^
 def printed_text(line: str) -> str:
     """Return what the program itself printed on this line, without colours."""
     text = plain(line)
-    if prefix := _PREFIXES.match(text + " "):
+    # On an empty line, the space or tab that ends the prefix has been stripped.
+    if prefix := _PREFIXES.match(text + ("\t" if line.rstrip("\r\n").endswith("\t") else " ")):
         text = text[prefix.end() :]
     event = _GO_EVENT.match(text)  # `go test -json`
     return (event[1] or "").replace("\\t", "\t") if event else text

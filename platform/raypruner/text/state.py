@@ -29,7 +29,7 @@ _STATE = any_of(
 _INSIDE_STATE = any_of(
     r"\b(?:CrashLoopBackOff|ImagePullBackOff|ErrImage|CreateContainer|OOMKilled|Evicted|NotReady|Unschedulable"
     r"|SchedulingDisabled|Terminating|ContainerCreating|Pending|Init:\S|Degraded|OutOfSync|[Uu]nhealthy"
-    r"|Restarting \(|Up .*\(Paused|Exited \([1-9]|CONFLICTING|forces replacement"
+    r"|Restarting \(|Up .*\(Paused|Exited \([1-9]|CONFLICTING|DIRTY|BACKOFF|forces replacement"
     r"|(?:unapplied|pending) migration|not yet been applied)",
     r"\t(?:fail|pending)\t",  # the checks of a pull request
     r" (?:9\d|100)% ++(?:\S++ ++\S++ ++\d++% ++)?/",  # a full disk
