@@ -53,7 +53,8 @@ def label_logs(
     say(totals + (f"; train on them with: raypruner train {shlex.quote(f'data={out}')}" if out else ""))
     if target:
         how = "Each has the model's reasoning." if settings.llm.url else "Each kept line has its strongest reason."
-        about = f"{totals.capitalize()}. This page shows {len(sample.chosen)} of them, drawn at random. {how}"
+        part = f" This page shows {_STEPS_ON_PAGE}, drawn at random." if sample.offered > _STEPS_ON_PAGE else ""
+        about = f"{totals.capitalize()}.{part} {how}"
         say(f"the page for review: {write_page(target, outputs_page('Labels', about, sample.chosen))}")
 
 

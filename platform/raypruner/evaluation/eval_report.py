@@ -27,6 +27,7 @@ _ALONE = {
     "seconds_per_output": "Seconds an output",
 }
 _IN_RUNS = {"cut_in_runs": "Tool output cut", "use_recall": "Use recall"}
+_BY_HINDSIGHT = "Labels by hindsight lack some needed lines, so they flatter the recall."
 _CURVE_RECALLS = np.linspace(0.5, 1, 101)
 
 
@@ -82,9 +83,11 @@ class EvalReport:
                 for group, of_group in groups.items()
                 for name, row in of_group.items()
             ]
-            tables.append(Table(f"Line scores by the output's {by}.", header, rows))
+            tables.append(Table(f"Line scores by the output's {by}.", header, rows, is_detail=True))
         comparisons = [self._by_labels(self._lines), *([in_runs] if in_runs.needed_lines else [])]
-        return Findings("eval", timing, comparisons, tables, [], found.examples, list(self.rows))
+        return Findings(
+            "eval", timing, comparisons, tables, [_BY_HINDSIGHT] * found.by_hindsight, found.examples, list(self.rows)
+        )
 
     def _table(self, caption: str, columns: Sequence[str]) -> Table:
         header = ["Pruner", *((TITLES | _ALONE | _IN_RUNS)[name] for name in columns)]

@@ -12,6 +12,7 @@ from raypruner.evaluation.judge import Judge, JudgeSettings, Verdicts
 from raypruner.evaluation.page import Examples, Shown
 from raypruner.evaluation.replay import Replay, ReplaySettings
 from raypruner.evaluation.whole_runs import WholeRuns
+from raypruner.logs.chat import mapping
 from raypruner.logs.entries import Entry, Recorded, RunsOfRecords, entries_of
 from raypruner.logs.kinds import kind_of
 from raypruner.logs.reading import read_logs, runs_in
@@ -82,6 +83,8 @@ class Evaluation:
     runs: list[str] = field(default_factory=list)
     kinds: list[str] = field(default_factory=list)
     examples: Examples = field(default_factory=lambda: Examples("is labelled as needed"))
+    by_hindsight: bool = False
+    """Some of the labels were made by hindsight."""
 
     def add(self, entries: Sequence[Entry]) -> None:
         for start in range(0, len(entries), _OUTPUTS_AT_ONCE):
@@ -96,6 +99,7 @@ class Evaluation:
     def _add_labelled(self, entry: Entry, labels: np.ndarray) -> None:
         kept = [card.delivered[len(self.labels)].tolist() for card in self.cards]
         self.examples.offer(Shown(entry.step, kept[0], labels.tolist(), entry.step.origin, beside=kept))
+        self.by_hindsight |= mapping(mapping(entry.row).get("labeller")).get("method") == "hindsight"
         self.labels.append(labels)
         self.line_chars.append(np.array([len(line) for line in split_lines(entry.step.output)], np.int32))
         self.runs.append(entry.run.id or entry.step.opening_digest())

@@ -59,6 +59,8 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
+    is_detail: bool = False
+    """The page folds it."""
 
 
 @dataclass(frozen=True)

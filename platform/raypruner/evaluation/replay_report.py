@@ -1,7 +1,9 @@
 """`raypruner replay`: what pruning would have saved on logged runs."""
 
+import glob
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress, islice
@@ -13,6 +15,7 @@ from raypruner.evaluation.findings import Findings, Table, timing_name
 from raypruner.evaluation.replay import Prompt, Replay, ReplaySettings, Totals, masked, rewritten, summarise
 from raypruner.evaluation.tables import publish
 from raypruner.evaluation.whole_runs import Way, WholeRuns
+from raypruner.logs.locations import find_files
 from raypruner.logs.reading import read_runs
 from raypruner.support.console import Progress, counted, say
 from raypruner.support.errors import UserError, summary
@@ -38,13 +41,17 @@ class Report:
 
 
 def own_logs() -> list[str]:
-    """Find the folders in which Claude Code and Codex keep this user's sessions."""
+    """Return patterns for this user's Claude Code and Codex sessions, which lie among notes and other files."""
     claude = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
     codex = Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex")
-    folders = [claude / "projects", codex / "sessions", codex / "archived_sessions"]
-    if found := [str(folder) for folder in folders if any(folder.rglob("*.jsonl*"))]:
+    folders, found = [claude / "projects", codex / "sessions", codex / "archived_sessions"], {}
+    for folder in folders:
+        with suppress(UserError):  # it holds none
+            find_files(pattern := str(Path(glob.escape(str(folder)), "**", "*.jsonl*")))
+            found[str(folder)] = pattern
+    if found:
         say(f"reading your own logs in {', '.join(found)}")
-        return found
+        return list(found.values())
     raise UserError(f"found no logs in {folders[0]} or {folders[1]}; name the logs to read")
 
 

@@ -7,7 +7,7 @@ from typing import Self
 from raypruner.support.console import counted, say
 from raypruner.support.errors import UserError
 
-_MOST_PROBLEMS_A_FILE = 3
+_MOST_PROBLEMS_A_FILE, _MOST_FILES_NAMED = 3, 20
 
 
 @dataclass
@@ -46,8 +46,10 @@ class Report:
         """Print the report, or raise if nothing at all was read."""
         if not self.files and len(self.skipped) == 1:
             raise UserError(self.skipped[0])
-        for line in self.skipped:
+        for line in self.skipped[:_MOST_FILES_NAMED]:
             say(f"skipped {line}")
+        if len(self.skipped) > _MOST_FILES_NAMED:
+            say(f"skipped {len(self.skipped) - _MOST_FILES_NAMED:,} more")
         for line in self.problems:
             say(f"warning: {line}; the complete steps were read")
         if not self.files:
