@@ -36,7 +36,7 @@ def test_pruners_are_compared_run_by_run():
     """The runs differ by far more than the pruners do."""
     head, other = runs([5, 60] * 5, [90, 99] * 5), runs([3, 58] * 5, [93, 97] * 5)
     verdict = Comparison({"head": head, "other": other}, "the bill", "used lines").verdict()
-    assert verdict[-1] == "Beside it, other saves 2.0 points less, and keeps as much, within noise."
+    assert verdict[-1] == "Compared with head, other saves 2.0 points less, and keeps as much, within noise."
 
 
 @given(st.lists(st.tuples(st.integers(-900, 100), st.integers(0, 100)), min_size=1, max_size=12))

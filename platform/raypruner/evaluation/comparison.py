@@ -76,8 +76,8 @@ class Comparison:
         if not self.has_enough_data:
             return [
                 "There is too little data for a verdict.",
-                f"One takes at least {_FEWEST_RUNS} runs and {_FEWEST_LINES} {self.needed}; this data has "
-                f"{self.runs:,} and {self.needed_lines:,.0f}. On it alone, {figures}",
+                f"A verdict needs at least {_FEWEST_RUNS} runs and {_FEWEST_LINES} {self.needed}, and there are "
+                f"{self.runs:,} and {self.needed_lines:,.0f}. On these alone, {figures}",
             ]
         if saving.low <= 0:
             verdict = "shows no clear saving" if saving.high > 0 else "saves nothing"
@@ -92,7 +92,7 @@ class Comparison:
 
     def _beside(self, name: str, other: str) -> str:
         saving, recall = _standing(self._shares[other] - self._shares[name])
-        return f"Beside it, {other} saves {_difference(saving)}, and keeps {_difference(recall)}."
+        return f"Compared with {name}, {other} saves {_difference(saving)}, and keeps {_difference(recall)}."
 
     @cached_property
     def _shares(self) -> dict[str, np.ndarray]:

@@ -14,12 +14,15 @@ from raypruner.pruning.target import Target
 from raypruner.support.errors import UserError, redact
 from raypruner.support.llm import NoAnswer
 from raypruner.tracking.prune_settings import PruneSettings
+from raypruner.tracking.registry import pinned_reference
 
 
 @dataclass
 class Contender:
     name: str
     pruner: Pruner
+    pinned: str | None = None
+    """A head's reference, with the version in place of `latest` or an alias."""
     seconds: float = 0
     counts: Counter[str] = field(default_factory=Counter)
     """It counts the outputs that were `read`, and of those the `failed`."""
@@ -74,9 +77,11 @@ def load_contenders(settings: PruneSettings, heads: Sequence[str | None], baseli
     """All are loaded at once, so that a wrong name fails before any work. The heads come first, and `none` last."""
     contenders = []
     for reference in dict.fromkeys(heads):
-        saved = settings.model_copy(update={"head": reference}).saved_head()
+        name = reference or "default"
+        pinned = pinned_reference(name, settings.mlflow.uri)
+        saved = settings.model_copy(update={"head": pinned}).saved_head()
         contenders.append(
-            Contender(redact(reference or "default"), Pruner.load(saved, settings.guards, settings.target()))
+            Contender(redact(name), Pruner.load(saved, settings.guards, settings.target()), redact(pinned))
         )
     names = sorted(dict.fromkeys(baselines), key=lambda name: name == "none")
     return contenders + [Contender(name, baseline_pruner(name, settings)) for name in names]

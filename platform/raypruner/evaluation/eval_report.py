@@ -133,7 +133,8 @@ class EvalReport:
             if self._lines:
                 write_plots(folder, self._lines, self._scored)
 
-        publish("eval", settings, paths, self.rows, findings.text(), write_files, findings.timing, options)
+        rows = {self._cards[name].contender.pinned or name: row for name, row in self.rows.items()}
+        publish("eval", settings, paths, rows, findings.text(), write_files, findings.timing, options)
 
 
 def _delivered(card: Scorecard, found: Evaluation) -> Row:

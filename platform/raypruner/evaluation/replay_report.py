@@ -38,6 +38,7 @@ class Report:
     unpriced: list[str]
     """These models have no listed prices."""
     findings: Findings
+    pinned: dict[str, str | None]
 
 
 def own_logs() -> list[str]:
@@ -101,7 +102,7 @@ def replay_logs(
         found.examples,
         [one.name for one in contenders],
     )
-    return Report(rows, groups, sorted(unpriced), findings)
+    return Report(rows, groups, sorted(unpriced), findings, {one.name: one.pinned for one in contenders})
 
 
 def show(
@@ -124,6 +125,7 @@ def show(
         (folder / "replay.html").write_text(replace(findings, examples=None).html(), encoding="utf-8")
 
     if is_installed("mlflow"):
+        rows = {report.pinned.get(name) or name: row for name, row in rows.items()}
         publish("replay", settings, paths, rows, findings.text(), write_page, findings.timing, {"limit": limit})
 
 
