@@ -67,7 +67,7 @@ def server(request, head_folder, tmp_path_factory):
         f"store.url={tmp_path_factory.mktemp('store')}/db",
     ]
     with ScriptedUpstream() as upstream, httpx.Client(base_url=url, timeout=60) as http:
-        settings += ["guards.min_chars=500", "timing=next_turn", "max_wait_s=30", "gain.reread_chance=0"]
+        settings += ["guards.min_chars=500", "timing=next_turn", "max_wait_s=30"]
         settings += ["guards.max_lines=200000", "guards.max_chars=4000000"]
         options = ["--head", head_folder, "--port", port, "--upstream", upstream.url]
         with started("raypruner", "serve", *options, *settings) as process:

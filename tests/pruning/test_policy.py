@@ -385,16 +385,52 @@ def test_an_output_that_is_scored_too_late_is_pruned_a_turn_later_only_where_his
     assert run.outcomes[0] == outcome
 
 
-def test_a_gap_is_left_out_only_if_that_is_expected_to_pay():
+def with_chances(needed, quoted):
+    """The first line is surely needed, and the second half of the output has these chances."""
+
     def choose(step):
-        pruned = PRUNER.prune(step)
-        return Pruned(pruned.text, pruned.kept_lines, pruned.line_scores, chances=[0.0] * 60 + [0.3] * 60)
+        first = [1.0] + [0.0] * 59
+        return Pruned("", [], [], chances=first + [needed] * 60, quote_chances=[0.0] * 60 + [quoted] * 60)
 
-    def gaps(**gain):
-        return [gap[2] for gap in GAP.finditer(Run(choose=choose, gain=GainSettings(**gain)).add(text()))]
+    return choose
 
-    assert gaps(reread_chance=0) == ["3", "63"]
-    assert gaps(reread_chance=0.2) == ["3"]
+
+@pytest.mark.parametrize(
+    ("needed", "quoted", "gain", "last_hidden"),
+    [
+        (0.1, 0, {}, "120"),
+        (0.5, 0, {}, "60"),
+        (0.5, 0, {"line_tokens": 5}, "120"),
+        (0, 0.1, {}, "60"),
+        (0, 0.1, {"quote_weight": 0, "reread_chance": 0}, "120"),
+        (0, 0.1, {"quote_weight": 0, "reread_chance": 0.5}, "60"),
+    ],
+)
+def test_lines_are_left_out_only_if_that_is_expected_to_pay(needed, quoted, gain, last_hidden):
+    sent = Run(choose=with_chances(needed, quoted), gain=GainSettings(**gain)).add(text())
+    assert [(gap[2], gap[3]) for gap in GAP.finditer(sent)] == [("2", last_hidden)]
+
+
+def test_a_longer_prompt_makes_a_reread_dearer_and_so_keeps_more():
+    choose, gain = with_chances(0, 0.1), GainSettings(quote_weight=0)
+    short, long = (Run(task="Fix it. " * times, choose=choose, gain=gain).add(text()) for times in (1, 500_000))
+    assert "a_119" in long and "a_119" not in short
+
+
+def test_a_line_that_the_model_has_elsewhere_risks_no_reread():
+    run = Run(choose=lambda step: Pruned.whole(step.output, "kept"))
+    run.add("".join(reversed(source())))
+    run.choose = with_chances(0, 0.1)
+    assert [gap[3] for gap in GAP.finditer(run.add(text()))] == ["120"]
+
+
+@pytest.mark.parametrize(("command", "is_marked"), [("cat a.py", True), ("cat SKILL.md", False)])
+def test_a_short_output_loses_only_what_the_model_already_has(command, is_marked):
+    run, short = Run(), text(count=30)
+    assert run.add(short, "head -30 a.py") == short
+    sent = run.add(short, command)
+    assert ("(repeated " in sent) == is_marked and "filtered" not in sent
+    assert run.add() and run.send()[:2] == [short, sent]
 
 
 def test_a_failure_on_one_output_leaves_the_others_as_they_were():

@@ -101,7 +101,7 @@ def test_prune_filters_standard_input_and_keeps_its_bytes(head_folder, monkeypat
         (["prune", "--goal", "x", "--use-next-turn"], "--use-next-turn: needs --steps"),
         (["serve", "--port", "0", "--head", "/absent"], "--head: /absent is no folder"),
         (["train", "--config=line", "backbone.model=/absent"], "backbone.model: /absent is no folder"),
-        (["train", "--config=default", "backbone.layer=4"], "a light head reads no backbone"),
+        (["train", "--config=default", "backbone.layer=4"], "backbone, context: a light head reads no backbone"),
         (["train", "--config=line", "runs=logs"], "runs: only a head of kind light"),
         (["train", "data=absent.jsonl"], "absent.jsonl: no such file"),
         (["train", "train.epoch=1"], "train.epoch: unknown key"),

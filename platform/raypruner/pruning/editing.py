@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+import numpy as np
+
 from raypruner.apis.conversation import Output
 from raypruner.pruning.decision import choose_lines
 from raypruner.pruning.gain import Gain
@@ -12,7 +14,7 @@ from raypruner.pruning.notes import Markers, split_at_jumps
 from raypruner.pruning.originals import Originals
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.repeats import Repeat, find_repeats
-from raypruner.pruning.shown import SHORTEST_REPEAT, Earlier
+from raypruner.pruning.shown import SHORTEST_REPEAT, Earlier, wording
 from raypruner.text.lines import split_lines
 
 
@@ -24,26 +26,31 @@ class Editor:
         self._lines, self._view = split_lines(output.step.output), Earlier(output.key, "", output.step).view()
         self._markers = Markers(output.step, self._view.numbers)
 
-    def decide(self, pruned: Pruned, asked: Iterable[int], sources: Sequence[Earlier], gain: Gain) -> Decision:
-        """`asked` are lines that the agent has asked for, and `sources` the outputs that this one may repeat."""
-        everything = range(len(self._lines))
-        keep = set(everything) if pruned.text == self._step.output else {n - 1 for n in pruned.kept_lines}
-        if asked := set(asked) - keep:
-            keep = self._with_guards(keep | asked)
-        repeats = self._repeats(sources, keep)
-        hidden = set(everything) - keep - {line for repeat in repeats for line in repeat.lines}
+    def decide(self, pruned: Pruned, asked: Iterable[int], earlier: Sequence[Earlier], gain: Gain) -> Decision:
+        """`asked` are lines that the agent has asked for, and `earlier` the texts that the model has before these."""
+        keep = self._lines_to_keep(pruned, set(asked), earlier, gain)
+        repeats = self._repeats(earlier, keep)
+        hidden = set(range(len(self._lines))) - keep - {line for repeat in repeats for line in repeat.lines}
         gaps = [part for gap in _ranges(hidden) for part in split_at_jumps(gap, self._view.numbers)]
         gaps = [gap for gap in gaps if self._markers.saves_room(self._markers.gap(gap))]
-        if pruned.chances is not None:
-            gaps = gain.worthwhile(gaps, self._lines, pruned.chances)
-            # A line that stays after all needs its headers and keys too.
-            hidden = {line for gap in gaps for line in gap}
-            hidden -= self._with_guards(set(everything) - hidden)
-            gaps = [part for gap in _ranges(hidden) for part in split_at_jumps(gap, self._view.numbers)]
         edits = [self._markers.repeat(repeat) for repeat in repeats]
         filtered = self._filtered(gaps) if gaps else Decision("kept")
         edits = sorted([*edits, *filtered.edits])
         return Decision("pruned", tuple(edits), filtered.saved) if edits else filtered
+
+    def _lines_to_keep(self, pruned: Pruned, asked: set[int], earlier: Sequence[Earlier], gain: Gain) -> set[int]:
+        """A head that gives its chances is weighed by expected gain. Any other choice of lines is taken as it is."""
+        is_whole = pruned.text == self._step.output
+        if pruned.chances is None or pruned.quote_chances is None or (is_whole and gain.was_read):
+            keep = set(range(len(self._lines))) if is_whole else {number - 1 for number in pruned.kept_lines}
+            return self._with_guards(keep | asked) if asked - keep else keep
+        words = list(map(wording, self._lines))
+        present = set(filter(None, words))
+        # The agent can quote a line from wherever it has it.
+        elsewhere = set[int]().union(*(present & one.view().shown for one in earlier))
+        quoted = np.where([word in elsewhere for word in words], 0, pruned.quote_chances)
+        staying = self._with_guards(asked | {int(np.argmax(pruned.chances))})
+        return self._with_guards(gain.lines_to_keep(self._lines, np.array(pruned.chances), quoted, staying))
 
     def _repeats(self, sources: Sequence[Earlier], keep: set[int]) -> list[Repeat]:
         """A repeat of which the head would keep nothing is left to be part of a gap."""

@@ -1,23 +1,30 @@
-"""Whether leaving lines out is expected to pay: what it saves over the turns to come, against a re-read."""
+"""Which lines are expected to pay for leaving out: what that saves over the turns to come, against what it risks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from pydantic import Field
 
+from raypruner.heads.light.ranking import best_lines
 from raypruner.pruning.prices import prices_for, tariff_of
 from raypruner.support.settings import Settings
 
-_MARKER_CHARS, _NOTE_CHARS = 35, 140
+# The first is more than a marker takes, since many small gaps are hard to read.
+_GAP_CHARS, _NOTE_CHARS = 70, 140
 # The agent writes about this many tokens to ask for text again.
 _REREAD_OUTPUT_TOKENS = 250
 
 
 class GainSettings(Settings):
-    turns_to_come: float = Field(default=40, ge=0)
+    turns_to_come: float = Field(default=60, gt=0)
     """An output is expected to stay in the prompt for this many more requests."""
+    line_tokens: float = Field(default=40, ge=0)
+    """A needed line is worth this many tokens of prompt. No bill shows the harm of losing it."""
+    quote_weight: float = Field(default=8, ge=0)
+    """A line that the agent will quote or edit is worth this many needed lines."""
     reread_chance: float = Field(default=0.01, ge=0, le=1)
-    """Each needed line that is hidden makes the agent read the output again with this chance."""
+    """Each such line that is hidden makes the agent read the output again with this chance. They come in runs."""
 
 
 @dataclass(frozen=True)
@@ -28,18 +35,23 @@ class Gain:
     was_read: bool
     """The model has read the output whole, so the first reading is paid for already."""
 
-    def worthwhile(self, gaps: Sequence[range], lines: Sequence[str], chances: Sequence[float]) -> list[range]:
-        """Return the gaps that are expected to pay, or none if together they do not pay for the note."""
+    def lines_to_keep(
+        self, lines: Sequence[str], needed: np.ndarray, quoted: np.ndarray, staying: set[int]
+    ) -> set[int]:
+        """Choose from each line's chances of being needed and quoted. The lines in `staying` are kept in any case."""
+        settings, chars = self.settings, np.fromiter(map(len, lines), np.float32)
+        line_worth = settings.line_tokens * tariff_of(self.model).chars_per_token
+        quote_worth = settings.quote_weight * line_worth + settings.reread_chance * self._reread_chars(chars.sum() / 2)
+        gains = needed * line_worth + quoted * quote_worth - chars
+        gains[list(staying)] = np.inf
+        keep = best_lines(gains, _GAP_CHARS)
+        pays = -gains[~keep].sum() > _NOTE_CHARS + _GAP_CHARS
+        return set(np.flatnonzero(keep).tolist() if pays else range(len(lines)))
+
+    def _reread_chars(self, hidden_chars: float) -> float:
+        """Price a re-read, as the number of characters that must be left out to save as much."""
         prices, chars_per_token = prices_for(self.model), tariff_of(self.model).chars_per_token
-        sizes = [sum(map(len, lines[gap.start : gap.stop])) for gap in gaps]
         staying = self.settings.turns_to_come * prices.cached_read
-        saved_per_char = (staying + (0 if self.was_read else prices.cache_write)) / chars_per_token
-        turn = self.prompt_chars / chars_per_token * prices.cached_read + _REREAD_OUTPUT_TOKENS * prices.output
-        reread = turn + sum(sizes) / chars_per_token * (staying + prices.cache_write)
-        risk = self.settings.reread_chance * reread
-        gains = [
-            (size - _MARKER_CHARS) * saved_per_char - risk * sum(chances[gap.start : gap.stop])
-            for gap, size in zip(gaps, sizes, strict=True)
-        ]
-        pays = sum(gain for gain in gains if gain > 0) > _NOTE_CHARS * saved_per_char
-        return [gap for gap, gain in zip(gaps, gains, strict=True) if pays and gain > 0]
+        turn = self.prompt_chars * prices.cached_read + _REREAD_OUTPUT_TOKENS * chars_per_token * prices.output
+        reread = turn + hidden_chars * (staying + prices.cache_write)
+        return reread / (staying + (0 if self.was_read else prices.cache_write))

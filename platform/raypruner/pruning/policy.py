@@ -15,13 +15,13 @@ from raypruner.logs.quotes import quoted_lines
 from raypruner.logs.step import Step
 from raypruner.pruning.editing import Editor
 from raypruner.pruning.gain import Gain, GainSettings
-from raypruner.pruning.guards import GuardConfig
+from raypruner.pruning.guards import GuardConfig, protected
 from raypruner.pruning.memory import FIRST_READ, STORE_FAILURES, Decision, Memory, names_in
 from raypruner.pruning.notes import has_markers
 from raypruner.pruning.originals import Originals
 from raypruner.pruning.pruner import Pruned
 from raypruner.pruning.rereads import Asked, asked_for
-from raypruner.pruning.shown import Earlier, written_texts
+from raypruner.pruning.shown import SHORTEST_REPEAT, Earlier, written_texts
 from raypruner.support.digest import digest
 from raypruner.support.settings import Settings
 
@@ -112,7 +112,8 @@ class Rewrite:
             elif output.turns_since > bool(decision) and not (self._policy.catches_up and not self._bound):
                 self.decisions[output.key] = Decision("unseen")
             elif reason := _or_else("error", self._reason_to_skip, output):
-                self._decide(output, Decision(reason))
+                unscored = _or_else(_SHORT, self._mark_repeats, output) if reason == "short" else Decision(reason)
+                self._decide(output, unscored)
             elif not output.turns_since and (decision or not self.on_arrival):
                 self._decide(output, Decision(FIRST_READ))
             else:
@@ -182,11 +183,11 @@ class Rewrite:
         return decision
 
     def _reason_to_skip(self, output: Output) -> str | None:
+        policy = self._policy
+        return "off" if policy.only_follows else policy.reason_to_skip(output.step) or self._reason_in_history(output)
+
+    def _reason_in_history(self, output: Output) -> str | None:
         step, policy = output.step, self._policy
-        if policy.only_follows:
-            return "off"
-        if reason := policy.reason_to_skip(step):
-            return reason
         if self._bound and (output.turns_since or not self.on_arrival):
             return "bound_thinking"
         if policy.originals and policy.originals.is_named_in(step.call.argument_text()):
@@ -195,6 +196,17 @@ class Rewrite:
             return "pruned_elsewhere"
         self._asked[output.key] = asked = asked_for(output, self._earlier(output))
         return "reread" if asked.everything else None
+
+    def _mark_repeats(self, output: Output) -> Decision:
+        """A short output is not worth the risk of a re-read. Marking what the model already has risks none."""
+        step, policy = output.step, self._policy
+        may_change = policy.settings.repeats and self.on_arrival and not output.turns_since
+        if not may_change or step.output.count("\n") < SHORTEST_REPEAT:
+            return _SHORT
+        if protected(step, policy.guards) or self._reason_in_history(output):
+            return _SHORT
+        decision = self._edit(output, Pruned.whole(step.output, "short"))
+        return decision if decision.edits else _SHORT
 
     def _edit(self, output: Output, pruned: Pruned) -> Decision:
         policy, was_read = self._policy, self.step_of(output).reply is not None
@@ -206,9 +218,9 @@ class Rewrite:
             *(one for one in self._earlier(output) if one.decision.outcome != FIRST_READ),
         ]
         # A provider that clears old outputs by itself may take a repeat's source away unseen.
-        marks_repeats = policy.settings.repeats and not self.conversation.server_clears_outputs
+        relies_on_prompt = policy.settings.repeats and not self.conversation.server_clears_outputs
         editor, asked = Editor(output, policy.guards, policy.originals), self._asked[output.key].lines
-        return editor.decide(pruned, asked, sources if marks_repeats else (), gain)
+        return editor.decide(pruned, asked, sources if relies_on_prompt else (), gain)
 
     def _earlier(self, output: Output) -> list[Earlier]:
         found = []

@@ -29,7 +29,7 @@ class Pruned:
     skipped: str | None = None
     threshold: float = 0.0
     chances: list[float] | None = None
-    """For each line, the chance that the agent needs it. Only a head that is given a recall as its target has them."""
+    """For each line, the chance that the agent needs it. Only a light head that is given no target has them."""
     quote_chances: list[float] | None = None
     """Likewise, the chance that the agent later quotes or edits the line."""
 
@@ -79,6 +79,7 @@ class Pruner:
 
     def decide(self, step: Step, reading: Reading, target: Target = DEFAULT) -> Pruned:
         """Prune without running the backbone. `reading` is from `scorer.read`, and `step` may have a reply by now."""
+        is_default = target == self._target == DEFAULT
         lines, found, target = split_lines(step.output), self.scorer.assess(step, reading), self._settle(target)
         if target.recall is not None:
             threshold = self.scorer.threshold_for(target.recall, step.reply is not None, shows_code(step))
@@ -90,8 +91,8 @@ class Pruner:
         text = render(lines, keep)
         if target.recall is not None and cuts_too_little(step, text, self.guards):
             text, keep = step.output, [True] * len(lines)
-        # A budget or a threshold is obeyed as given, so nothing may weigh it against the chances afterwards.
-        chances = (found.chances, found.quote_chances) if target.recall is not None else (None, None)
+        # A user's target is obeyed as given, so the policy must not choose again from the chances.
+        chances = (found.chances, found.quote_chances) if is_default else (None, None)
         return Pruned(text, [n for n, kept in enumerate(keep, 1) if kept], found.scores, None, threshold, *chances)
 
     def _settle(self, target: Target) -> Target:

@@ -15,7 +15,7 @@ from raypruner.backbone.config import BackboneConfig, ContextConfig, ShardingCon
 from raypruner.backbone.identity import fit, pin
 from raypruner.features.shards import read_shard
 from raypruner.features.store import FeatureStore
-from raypruner.support.console import say
+from raypruner.support.console import Progress, say
 from raypruner.support.errors import UserError, redact
 from raypruner.support.placement import Placement
 from raypruner.support.prefetch import FanOut, in_process
@@ -89,7 +89,9 @@ def prepare(settings: AnySettings, fan_out: FanOut = in_process) -> tuple[AnySet
 
 
 def parameters(settings: JobSettings, corpus: Corpus) -> dict[str, str]:
-    values = settings.model_dump(exclude={"mlflow"}) | corpus.sizes() | {"data_fingerprint": corpus.fingerprint}
+    unused = () if settings.head.reads_backbone else ("backbone", "context", "sharding")
+    values = settings.model_dump(exclude={"mlflow", *unused})
+    values |= corpus.sizes() | {"data_fingerprint": corpus.fingerprint}
     if settings.cross_validates():  # every step is on both sides, for different members
         values["train_steps"] = len(corpus.steps)
     return flat_parameters(values)
@@ -165,7 +167,7 @@ def prefill_samples(
         for key, step, fold in zip(keys, corpus.steps, folds, strict=True)
     ]
     later = LaterUses(locations_in(settings.runs))
-    for shard in shards if head.per_line else ():
+    for shard in Progress("reading cues", len(shards), "shards").over(shards) if head.per_line else ():
         for number, step in read_shard(shard).items():
             samples[number] = replace(samples[number], cues=head.head_class().cues(step), quoted=later.take(step))
     unlabelled = later.remaining_samples(samples, head)

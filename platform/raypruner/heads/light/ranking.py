@@ -31,6 +31,11 @@ def line_scores(worth: np.ndarray, chars: np.ndarray, marker_chars: float) -> np
     return (_MIDDLE_PRICE / (_MIDDLE_PRICE + price)).astype(np.float32)
 
 
+def best_lines(gains: np.ndarray, marker_chars: float) -> np.ndarray:
+    """Choose the lines whose gains, less the markers of the gaps, add up to the most."""
+    return gains + _pull_of_neighbours(gains[:, None], marker_chars / 2)[:, 0] > 0
+
+
 def _pull_of_neighbours(gains: np.ndarray, edge: float) -> np.ndarray:
     """Find what keeping each line gains through the lines above and below it, where each edge of a gap has a cost."""
     both_ways = np.stack([gains, gains[::-1]], axis=1)
