@@ -1,11 +1,12 @@
 """The `raypruner` command."""
 
+import gc
 import sys
+from importlib import import_module
 
 import typer
 
 from raypruner.cluster.local import prepare_process
-from raypruner.commands import evaluation, logs, pruning, run, services, serving, training
 from raypruner.support.console import say
 from raypruner.support.errors import UserError, require_extra
 from raypruner.support.extras import advice
@@ -17,20 +18,31 @@ _EXTRA_OF_COMMAND = {
     "up": "ray",
     "bench": "bench",
 }
+# At Python 3.11's default of 700, the collector takes a tenth of the time that imports take.
+_NEW_OBJECTS_TO_COLLECT = 20_000
+_GROUPS = ("run", "pruning", "serving", "evaluation", "logs", "training", "services")
 
-app = typer.Typer(
-    help="Prune the tool output of coding agents.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
-)
-app.command(context_settings=run.CONTEXT)(run.run)
-for group in (pruning, serving, evaluation, logs, training, services):
-    for command in group.COMMANDS:
-        app.command()(command)
+
+def _app_for(name: str | None) -> typer.Typer:
+    """Load the modules of `commands` only as far as the one that has this command, so that it starts sooner."""
+    app = typer.Typer(
+        help="Prune the tool output of coding agents.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,  # they print local variables, which may hold secrets
+    )
+    app.callback()(lambda: None)  # or an app with one command would not take that command's name
+    for group in _GROUPS:
+        module = import_module(f"raypruner.commands.{group}")
+        for command in module.COMMANDS:
+            app.command(context_settings=getattr(module, "CONTEXT", None))(command)
+        if name in (command.__name__.replace("_", "-") for command in module.COMMANDS):
+            break
+    return app
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(_NEW_OBJECTS_TO_COLLECT)
     words = sys.argv[1:] if arguments is None else arguments
     name = words[0] if words else None
     if name != "run":  # the agent would inherit the variables
@@ -38,7 +50,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         if name in _EXTRA_OF_COMMAND and "--help" not in words:
             require_extra(_EXTRA_OF_COMMAND[name])
-        app(arguments, prog_name="raypruner")
+        _app_for(name)(arguments, prog_name="raypruner")
     except UserError as error:
         say(f"error: {error}")
         sys.exit(1)

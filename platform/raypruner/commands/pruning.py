@@ -1,5 +1,6 @@
 """The `prune` command, whose work is imported only when it runs."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -44,6 +45,7 @@ def prune(
         offline.prune_records(steps, settings, use_next_turn)
     else:
         offline.prune_standard_input(goal or "", command, settings)
+    gc.freeze()  # or Python would spend a tenth of a second on garbage as it exits
 
 
 COMMANDS = (prune,)

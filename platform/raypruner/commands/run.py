@@ -50,3 +50,6 @@ def run(
     options = as_overrides(timing=timing, head=head, threshold=threshold, recall=recall, budget=budget)
     overrides = ["upstream=auto", "mlflow_interval_s=0", *makers, *overrides, *options]
     raise typer.Exit(run_agent(command[0], command[1:], overrides, linger))
+
+
+COMMANDS = (run,)
