@@ -127,7 +127,22 @@ def test_fetching_an_original_back_counts_against_the_saving(server, upstream):
         agent.add(output, f"cat {path}").post(http)
     run = recorded(server, "fetches")
     assert run.amounts.cost_saved < 0 < saved
-    assert re.fullmatch(r"added .* tokens .* and about .*asked for hidden lines 1 time", run.line())
+    assert re.fullmatch(r"added .* tokens .* and about .*asked for hidden lines once", run.line())
+
+
+@pytest.mark.parametrize(("command", "is_charged"), [("sed -n {first},{last}p a.py", True), ("pytest", False)])
+def test_reading_a_markers_range_counts_against_the_saving(server, upstream, command, is_charged):
+    agent, output = agent_of("anthropic", tag := f"range-{is_charged}"), listing(200)
+    with launched(server, tag) as http:
+        agent.add(output, "cat a.py").post(http)
+        saved = recorded(server, tag).amounts.tokens_saved
+        ranges = re.findall(r"lines: (\d+)-(\d+)", upstream.seen[-1].outputs()[0])
+        first, last = max(((int(first), int(last)) for first, last in ranges), key=lambda ends: ends[1] - ends[0])
+        lines = "".join(output.splitlines(keepends=True)[first - 1 : last])
+        agent.add(lines, command.format(first=first, last=last)).post(http)
+    run = recorded(server, tag)
+    assert (run.amounts.tokens_saved < saved) == is_charged
+    assert (list(run.outputs.values())[-1].outcome == "fetched") == is_charged
 
 
 def test_the_closing_line_names_what_went_wrong(server, store, upstream, caplog):

@@ -13,7 +13,9 @@ from typing import cast
 import httpx
 from cachetools import LRUCache
 
+from raypruner.apis.conversation import Output
 from raypruner.apis.usage import UsageReader
+from raypruner.logs.kinds import only_reads
 from raypruner.logs.task import requests_of
 from raypruner.logs.usage import Usage
 from raypruner.proxy.ledger import StoredMemory
@@ -31,11 +33,15 @@ from raypruner.proxy.totals import Totals
 from raypruner.pruning.cache import PromptTokens, split_prompt
 from raypruner.pruning.policy import Rewrite
 from raypruner.pruning.prices import MOST_DENSITY, PriceSettings, prices_for, tariff_of
+from raypruner.pruning.shown import Earlier, wording
+from raypruner.text.lines import split_lines
 
 logger = logging.getLogger(__name__)
 _MOST_WAITING, _MOST_COMPRESSED_BYTES, _SHOWN_CHARS = 64, 4 * 2**20, 200
 # A message's place among the prompt's tokens is an estimate, so a cache hit that ends this near it has reached it.
 _NEAR = 0.9
+# An agent that follows a marker often reads a few lines around its range too.
+_MOSTLY = 0.8
 # The console says that a run is not being pruned once it has had this many outputs.
 _OUTPUTS_TO_WARN = 5
 
@@ -48,6 +54,7 @@ class Savings:
         self._thread, self._room = ThreadPoolExecutor(1), threading.Semaphore(_MOST_WAITING)
         self._unpruned_runs: LRUCache[str, RunSavings | None] = LRUCache(256)
         self._warned: LRUCache[tuple[str, str], bool] = LRUCache(1024)
+        self._rereads: LRUCache[str, bool] = LRUCache(4096)
 
     def watch(self, answer: httpx.Response, rewrite: Rewrite | None, reason: str, launch: str | None) -> None:
         """Count the request once its answer has been passed on. `reason` says why there is no rewrite."""
@@ -91,10 +98,17 @@ class Savings:
         finally:
             self._room.release()
 
+    def _fetched(self, rewrite: Rewrite) -> set[str]:
+        """Return the keys of the outputs that only bring hidden lines back."""
+        for output in rewrite.conversation.outputs:
+            if not output.turns_since and _follows_a_marker(output, rewrite):
+                self._rereads[output.key] = True
+        return {key for key, outcome in rewrite.outcomes.items() if outcome == "fetched" or self._rereads.get(key)}
+
     def _measure(self, record: RequestRecord, rewrite: Rewrite, usage: Usage | None) -> None:
-        conversation = rewrite.conversation
-        prices, (billed, whole) = prices_for(conversation.model, self._prices), _prompt_tokens(rewrite, usage)
-        record.model, record.outputs = _printable(conversation.model), list(_new_outputs(rewrite))
+        conversation, fetched = rewrite.conversation, self._fetched(rewrite)
+        prices, (billed, whole) = prices_for(conversation.model, self._prices), _prompt_tokens(rewrite, usage, fetched)
+        record.model, record.outputs = _printable(conversation.model), list(_new_outputs(rewrite, fetched))
         record.task = _printable(next(requests_of(conversation.messages), ""))
         if conversation.server_keeps_history and not conversation.outputs:
             record.problem = "stateful"
@@ -102,7 +116,8 @@ class Savings:
             record.problem = "no_messages"
         prices, output = (prices.for_lifetimes(usage), usage.output) if usage else (prices, 0)
         # A turn that only fetched hidden lines would not have happened without pruning.
-        is_extra = _only_fetches(rewrite)
+        newest = {output.key for output in conversation.outputs if not output.turns_since}
+        is_extra = bool(newest and newest <= fetched and rewrite.pruned())
         whole = PromptTokens(0, 0, 0) if is_extra else whole
         cost = prices.of(*billed, output)
         record.amounts = Amounts(
@@ -165,7 +180,7 @@ class _MeteredStream(httpx.AsyncByteStream):
         return self._reader.usage()
 
 
-def _prompt_tokens(rewrite: Rewrite, usage: Usage | None) -> tuple[PromptTokens, PromptTokens]:
+def _prompt_tokens(rewrite: Rewrite, usage: Usage | None, fetched: set[str]) -> tuple[PromptTokens, PromptTokens]:
     """Return the prompt's tokens as they were billed, and as they would have been without pruning."""
     conversation, tariff = rewrite.conversation, tariff_of(rewrite.conversation.model)
     chars = [len(message.text()) for message in conversation.messages_now()]
@@ -183,9 +198,8 @@ def _prompt_tokens(rewrite: Rewrite, usage: Usage | None) -> tuple[PromptTokens,
     if not any(removed):
         return billed, billed
 
-    outcomes = rewrite.outcomes
     for output in conversation.outputs:
-        if outcomes.get(output.key) == "fetched":  # without pruning the prompt would not hold it
+        if output.key in fetched:  # without pruning the prompt would not hold it
             removed[output.index] -= len(output.step.output)
     scale = sum(billed) / starts[-1]
     density = min(scale, MOST_DENSITY / tariff.chars_per_token)
@@ -199,13 +213,19 @@ def _prompt_tokens(rewrite: Rewrite, usage: Usage | None) -> tuple[PromptTokens,
     return billed, split_prompt("breakpoints" if billed.written else "automatic", total, min(read, total), marked)
 
 
-def _only_fetches(rewrite: Rewrite) -> bool:
-    outcomes = rewrite.outcomes
-    newest = {outcomes.get(output.key) for output in rewrite.conversation.outputs if not output.turns_since}
-    return newest == {"fetched"} and bool(rewrite.pruned())
+def _follows_a_marker(output: Output, rewrite: Rewrite) -> bool:
+    """Tell whether a call reads little else than hidden lines, or reads a pruned output again unchanged."""
+    pruned = [one for one in rewrite.pruned() if one.turns_since]
+    if not (pruned and only_reads(output.step.call)) or rewrite.decisions[output.key].outcome == "too_large":
+        return False
+    lines = set(filter(None, map(wording, split_lines(output.step.output))))
+    views = (Earlier(one.key, "", one.step, rewrite.decisions[one.key]).view() for one in pruned)
+    hidden = set().union(*(lines & view.hidden for view in views))
+    is_unchanged = any(one.step.output == output.step.output for one in pruned)
+    return bool(hidden) and (is_unchanged or len(hidden) >= _MOSTLY * len(lines))
 
 
-def _new_outputs(rewrite: Rewrite) -> Iterator[OutputRecord]:
+def _new_outputs(rewrite: Rewrite, fetched: set[str]) -> Iterator[OutputRecord]:
     decided = {output.key for output in rewrite.decided}
     caller = rewrite.memory.caller if isinstance(rewrite.memory, StoredMemory) else None
     for output in rewrite.conversation.outputs:
@@ -213,7 +233,7 @@ def _new_outputs(rewrite: Rewrite) -> Iterator[OutputRecord]:
             step, edits = output.step, decision.edits
             yield OutputRecord(
                 key=output.key,
-                outcome=decision.outcome,
+                outcome="fetched" if output.key in fetched and not edits else decision.outcome,
                 call=_printable(f"{step.call.name} {step.call.argument_text()}"),
                 chars=len(step.output),
                 removed_chars=len(step.output) - len(decision.apply(step.output)),

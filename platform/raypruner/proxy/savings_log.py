@@ -127,7 +127,7 @@ class RunSavings:
         result = f"{verbs[0]} {tokens} " + ("and" if verbs[0] == verbs[1] else f"but {verbs[1]}") + f" about {money}"
         pruned = f"pruned {self.pruned()} of {_counted(len(self.outputs), 'tool output')}"
         if again := sum(output.outcome in ("reread", "fetched") for output in self.outputs.values()):
-            pruned += f", and the agent asked for hidden lines {_counted(again, 'time')}"
+            pruned += f", and the agent asked for hidden lines {'once' if again == 1 else f'{again} times'}"
         return "; ".join(filter(None, [result, pruned, self.trouble()]))
 
     def figures(self) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def caveats(amounts: Amounts) -> list[str]:
             f"The provider reported no usage for {_counted(int(amounts.estimated), 'request')}, which is estimated."
         )
     if amounts.unpriced:
-        notes.append("Models without listed prices count $3 for a million input tokens; `prices.input` sets your own.")
+        notes.append("Some of these models have no listed price, so theirs is a guess; `prices.input` sets your own.")
     return notes
 
 

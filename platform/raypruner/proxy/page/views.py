@@ -12,7 +12,7 @@ from raypruner.proxy.ledger import Ledger
 from raypruner.proxy.reasons import OUTCOMES
 from raypruner.proxy.savings_log import Amounts, EditRecord, caveats, dollars, read_days, read_runs, sum_of
 from raypruner.proxy.store import Store
-from raypruner.text.lines import split_lines, visible
+from raypruner.text.lines import split_lines, split_number, visible
 
 _CHART_DAYS = 30
 _TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
@@ -82,6 +82,8 @@ def _lines(stored: Mapping[str, Any], edits: Sequence[EditRecord]) -> Iterator[L
                 reason = "they repeat text that is still in the prompt" if edit.is_repeat else "scored as not needed"
                 yield Line("marker", edit.text.strip(), reason=reason if stop > start else "")
             for line in split_lines(original[start:stop]):
-                yield Line(kind, visible(line).rstrip("\r\n"), numbers[min(place, len(numbers) - 1)])
+                number = numbers[min(place, len(numbers) - 1)]
+                is_printed = "numbers" in stored and split_number(line)[0] == number
+                yield Line(kind, visible(line).rstrip("\r\n"), None if is_printed else number)
                 place += line.endswith("\n")
         done = edit.stop
