@@ -11,7 +11,8 @@ from hypothesis import settings
 
 from raypruner.backbone.config import BackboneConfig, ContextConfig
 from raypruner.cluster import local
-from raypruner.cluster.local import LOOPBACK, prepare_process
+from raypruner.cluster.local import LOOPBACK
+from raypruner.support.environment import prepare_process
 from raypruner.support.processes import free_port
 from raypruner.support.storage import locate
 from services import is_running, run

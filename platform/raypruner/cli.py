@@ -6,8 +6,8 @@ from importlib import import_module
 
 import typer
 
-from raypruner.cluster.local import prepare_process
 from raypruner.support.console import say
+from raypruner.support.environment import prepare_process
 from raypruner.support.errors import UserError, require_extra
 from raypruner.support.extras import advice
 

@@ -136,6 +136,8 @@ class Desk:
 
     def start(self, *command, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # Where the tests run as a background job or under nohup, the process would inherit that these are ignored.
+        options["preexec_fn"] = lambda: [signal.signal(one, signal.SIG_DFL) for one in (signal.SIGINT, signal.SIGHUP)]
         words = [*self._enter, *map(str, command)]
         self._started.append(subprocess.Popen(words, env=self.environment, cwd=self.project, **pipes | options))
         return self._started[-1]

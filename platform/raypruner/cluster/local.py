@@ -11,35 +11,19 @@ from pathlib import Path
 import psutil
 from filelock import FileLock
 
+from raypruner.support.environment import NO_TELEMETRY, USER_HOME
 from raypruner.support.errors import UserError
 from raypruner.support.processes import free_port, listens, living_process, require_free_port, stop_tree
 from raypruner.support.storage import HOME_VARIABLE, USER_FOLDER_VARIABLE, home, make_private, user_folder, write_bytes
 
-USER_HOME = "RAYPRUNER_USER_HOME"
 RAY_COMMAND = [sys.executable, "-m", "ray.scripts.scripts"]
 
-# Read when Ray or MLflow is imported, so they are set before that.
-_NO_TELEMETRY = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # With statistics off, `ray start` still reports that they are off. No client can open this URL.
-    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
-}
 LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
 _START_TIMEOUT_S = 120
-
-
-def prepare_process() -> None:
-    """Turn telemetry off, and give a job on the local cluster the user's own home back."""
-    os.environ.update(_NO_TELEMETRY)
-    if USER_HOME in os.environ:
-        os.environ["HOME"] = os.environ[USER_HOME]
 
 
 def _token() -> dict[str, str]:
@@ -68,7 +52,7 @@ def local_cluster_environment() -> dict[str, str]:
         "TRITON_HOME": user,
     }
     return {
-        **_NO_TELEMETRY,
+        **NO_TELEMETRY,
         **LOOPBACK,
         **{name: os.environ.get(name, str(path)) for name, path in inherited.items()},
         "HOME": str(private_home),

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import raypruner
-from raypruner.cluster.local import LOOPBACK, USER_HOME, local_cluster_environment, local_cpus, running
+from raypruner.cluster.local import LOOPBACK, local_cluster_environment, local_cpus, running
+from raypruner.support.environment import USER_HOME
 from raypruner.support.errors import UserError, redact, require_extra, summary
 from raypruner.support.processes import with_variables
 

@@ -14,11 +14,11 @@ import uvicorn
 from filelock import FileLock, Timeout
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from raypruner.cluster.local import prepare_process
 from raypruner.launch.proxy_folder import Address, ProxyFolder
 from raypruner.proxy.access import Access
 from raypruner.proxy.app.server import http_server, listen, local_app
 from raypruner.proxy.settings import ServeSettings
+from raypruner.support.environment import prepare_process
 from raypruner.support.errors import UserError
 from raypruner.support.settings import load_settings
 
