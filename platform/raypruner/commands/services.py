@@ -91,7 +91,7 @@ def demo() -> None:
     print(f"\nTask: {step.history[0].content}\n$ {step.call.argument_text()}")
     print(f"\n--- before: {sizes['original_lines']} lines, {sizes['original_tokens']} tokens\n{step.output}")
     print(f"\n--- after: {sizes['kept_line_count']} lines, {sizes['pruned_tokens']} tokens\n{answer.text}")
-    print("\nPut it in front of an agent with: raypruner serve --upstream URL")
+    print("\nPut it in front of an agent with: raypruner run claude")
     print(f"Nothing is left running. To see the training in MLflow: {Path(sys.executable).with_name('raypruner')} ui")
 
 
