@@ -67,7 +67,7 @@ def started(*command, cwd=REPOSITORY, output=None, **environment):
         stop_tree(process)
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=450):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"

@@ -110,7 +110,7 @@ def test_a_sweep_outlives_a_failing_trial_and_an_interruption(cluster, backbone,
         for seed in (0, 1)
     }
     assert len(client.get_metric_history(runs["idle, seed 0"].info.run_id, "train_loss")) == 4
-    assert "| `learns` " in parent.data.tags["mlflow.note.content"]
+    assert "| `learns`" in parent.data.tags["mlflow.note.content"]
     artifacts = Path(parent.info.artifact_uri.removeprefix("file://"))
     table = json.loads((artifacts / "ablation.json").read_text())
     [f1] = [row for row in table if (row["variant"], row["measure"]) == ("learns", "f1")]

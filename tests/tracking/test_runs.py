@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import pytest
 
@@ -115,7 +116,8 @@ def test_a_head_that_the_registry_lacks_is_one_line(reference):
 def test_the_ui_lands_on_the_newest_runs_experiment_with_its_scores(settings):
     (run := started_run(settings, "newest")).finish()
     client, experiment = connect(None), stored(run).info.experiment_id
-    path, _, view = landing_page(client).partition("?viewStateShareKey=")
+    path, _, query = landing_page(client).partition("?")
+    [view] = parse_qs(query)["viewStateShareKey"]
     assert path == f"/#/experiments/{experiment}/runs"
     saved = json.loads(client.get_experiment(experiment).tags[f"mlflow.sharedViewState.{view}"])
     assert "metrics.`cut_at_90`" in saved["selectedColumns"]

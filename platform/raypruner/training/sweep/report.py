@@ -1,6 +1,7 @@
 """What a sweep found: the table, the plots and the page of outputs."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
@@ -74,8 +75,10 @@ class Report:
         failed = f" {counted(len(self._failed), 'trial')} failed; the `failure` tag says why." if self._failed else ""
         train = self.best_trial.settings.train
         picked = train.select_by != "last" and train.epochs > 1
+        # MLflow draws tables with no space between their cells.
+        table = re.sub(r"(?<=[^-| ]) +\|", "&emsp; |", self.table(most_rows=_MOST_ROWS_IN_DESCRIPTION))
         return (
-            f"{self.verdict}{failed}\n\n{self.table(most_rows=_MOST_ROWS_IN_DESCRIPTION)}\n\n"
+            f"{self.verdict}{failed}\n\n{table}\n\n"
             "The figures are means over seeds, with 95% intervals from a bootstrap over the seeds and "
             f"{counted(int(self._lines.runs.max()) + 1, 'validation run')}. A point is 0.01."
             f"{' The same runs picked the epoch of each trial, which flatters the scores.' * picked} "
