@@ -55,6 +55,8 @@ def local_cluster_environment() -> dict[str, str]:
         **NO_TELEMETRY,
         **LOOPBACK,
         **{name: os.environ.get(name, str(path)) for name, path in inherited.items()},
+        # At Ray's default of 15, workers get almost no time beside a build or another busy program.
+        "RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0"),  # noqa: SIM112
         "HOME": str(private_home),
         USER_HOME: str(user),
         HOME_VARIABLE: str(home()),
