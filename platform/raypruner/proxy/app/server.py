@@ -1,7 +1,9 @@
 """The whole server in one process, on uvicorn."""
 
+import ctypes
 import errno
 import gc
+import platform
 import socket
 
 import uvicorn
@@ -15,12 +17,24 @@ from raypruner.proxy.workers.heads import NamedHead
 from raypruner.proxy.workers.worker import Worker
 from raypruner.support.errors import UserError
 
+# These are glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
+_MALLOC_OPTIONS = {-1: 4 * 2**20, -3: 2**20, -8: 1}
+
 
 def local_app(settings: ServeSettings, access: Access | None = None) -> ASGIApp:
     """Build the app around one worker. The keys come from the environment unless `access` is given."""
     launch = Launch(settings, NamedHead.load(settings), access or Access.from_environment())
+    if not launch.head.saved.backbone:  # a backbone is faster where its large buffers are reused
+        _give_freed_memory_back()
     worker = Worker(launch.head, settings)
     return build_api(Gateway(launch, lambda run: worker))
+
+
+def _give_freed_memory_back() -> None:
+    """By default glibc keeps a heap for each thread at its largest size, which adds about 60 MB to this server."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def listen(host: str, port: int) -> socket.socket:
