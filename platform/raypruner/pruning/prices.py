@@ -32,6 +32,7 @@ class Prices(Settings):
 
 
 # Input, cached read, cache write and output, from LiteLLM's table of January 2027. No write price means none is billed.
+# The newest model of each family comes last.
 _LIST_PRICES: dict[str, tuple[float, float, float | None, float]] = {
     "claude-haiku-4-5": (1, 0.1, 1.25, 5),
     "claude-haiku-5-5": (0.1, 0.01, 0.125, 0.5),
@@ -82,6 +83,7 @@ _LIST_PRICES: dict[str, tuple[float, float, float | None, float]] = {
 }
 # A name does not match where it goes on to another version or size of the model.
 _NAME_ENDS = r"(?![\da-z]|-\d(?!\d)|-(?:pro|mini|nano|lite|cyber))"
+_VERSION = re.compile(r"[-.]\d+\b")
 _PROVIDERS = {"claude": "Anthropic", "gpt": "OpenAI", "gemini": "Google"}
 # These are medians over tool output in real runs. Claude's tokenizer changed with Opus 4.7.
 _CHARS_PER_TOKEN, _OLDER_CLAUDE_CHARS, _NEWER_CLAUDE_CHARS = 3.4, 2.8, 2.1
@@ -98,7 +100,7 @@ class Tariff:
     provider: str | None
     prices: Prices
     listed: bool
-    """If this is false, the prices are the defaults of `Prices`."""
+    """If this is false, the prices are those of the newest listed model of its family, or else the defaults."""
     cache: CacheKind | None
     chars_per_token: float
 
@@ -111,8 +113,10 @@ def tariff_of(model: str | None) -> Tariff:
     names = (one for one in _LIST_PRICES if re.search(one.replace(".", "-") + _NAME_ENDS, name))
     prices = Prices()
     cache: CacheKind | None = None
-    if listed := max(names, key=len, default=None):
-        plain, read, write, output = _LIST_PRICES[listed]
+    listed = max(names, key=len, default=None)
+    family = (one for one in reversed(_LIST_PRICES) if _VERSION.sub("", name).endswith(_VERSION.sub("", one)))
+    if known := listed or next(family, None):
+        plain, read, write, output = _LIST_PRICES[known]
         prices = Prices(input=plain, cached_read=read, cache_write=write or plain, output=output)
         cache = "implicit" if write else "automatic"
     if provider == "Anthropic":
