@@ -182,7 +182,7 @@ def test_old_files_of_originals_expire_and_others_stay(tmp_path):
     [
         (text(), {"command": "cat a.py"}),
         ("".join(source()[2:110]), {"command": "sed -n 3,110p ./a.py"}),
-        (numbered(source(count=400)[115:], 116), {"tool": "Read", "file_path": "/repo/a.py", "offset": 116}),
+        (numbered(source(count=170)[61:], 62), {"tool": "Read", "file_path": "/repo/a.py", "offset": 62}),
         ("".join(f"a.py:{n}:{line}" for n, line in enumerate(source(), 1)), {"command": "grep -Hn value a.py"}),
     ],
     ids=range(4),
@@ -383,6 +383,14 @@ def test_an_output_that_is_scored_too_late_is_pruned_a_turn_later_only_where_his
     assert run.send() == [text()]
     run.add()
     assert run.outcomes[0] == outcome
+
+
+def test_the_next_part_of_a_file_has_the_hidden_lines_that_it_overlaps_and_is_pruned_further_on():
+    run, lines = Run(), source(count=300, kept=(0, 299))
+    lines[119] = "}\n"
+    assert "a_110" not in run.add("".join(lines[:120]), "sed -n 1,120p a.py")
+    sent = run.add("".join(lines[100:]), "sed -n 101,300p a.py")
+    assert sent.startswith("".join(lines[100:120]) + "(filtered 179 lines: 121-299)")
 
 
 def with_chances(needed, quoted):

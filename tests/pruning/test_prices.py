@@ -29,6 +29,12 @@ def test_a_later_version_does_not_pass_for_a_listed_one(model):
     assert not tariff_of(model).listed
 
 
+def test_an_unlisted_version_costs_what_the_newest_of_its_family_does():
+    assert prices_for("claude-opus-5-9") == prices_for("claude-opus-5-5") != Prices()
+    assert prices_for("gpt-6.9-astra") == prices_for("gpt-6.2-astra")
+    assert prices_for("gpt-5.5-pro") == prices_for("llama-4") == Prices()
+
+
 def test_the_users_prices_come_before_the_listed_ones():
     assert prices_for("claude-opus-5-5", PriceSettings(input=8, output=1)) == Prices(
         input=8, cached_read=0.4, cache_write=10, output=1

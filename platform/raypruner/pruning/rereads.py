@@ -39,9 +39,8 @@ def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
     words = list(map(wording, split_lines(step.output)))
     present = set(filter(None, words))
     missing = set().union(*(present & one.view().hidden for one in sources))
-    for one in seen if missing else ():
-        missing -= one.view().shown & missing
-    if not missing:
+    shown = set().union(*(present & one.view().shown for one in seen if missing))
+    if not (missing := missing - shown):
         return Asked()
     files = _file_names(step)
     is_same_view = any(
@@ -49,8 +48,21 @@ def asked_for(output: Output, earlier: Sequence[Earlier]) -> Asked:
         for one in sources
         if not missing.isdisjoint(one.view().hidden)
     )
-    lines = frozenset(index for index, word in enumerate(words) if word in missing)
-    return Asked(is_same_view or 2 * len(missing) >= len(present), lines)
+    # A view that mostly shows new lines, such as the next part of a file, is no answer to a marker as a whole.
+    old = missing | shown if is_same_view else missing
+    return Asked(2 * len(old) >= len(present), _lines_with(missing, words))
+
+
+def _lines_with(missing: set[int], words: Sequence[int | None]) -> frozenset[int]:
+    """Find the missing lines, with the lines beside them that are too short to be recognised."""
+    found = set()
+    for order in (range(len(words)), reversed(range(len(words)))):
+        is_beside = False
+        for index in order:
+            is_beside = words[index] in missing or (is_beside and words[index] is None)
+            if is_beside:
+                found.add(index)
+    return frozenset(found)
 
 
 def _repeats_with_no_change(output: Output, pruned: Sequence[Earlier]) -> bool:
