@@ -37,7 +37,7 @@ def hindsight_reasons(step: Step, turns: Sequence[Message], kept: np.ndarray) ->
     layout, weights = Layout.of(step.output), shipped_weights()[style_of(step)]
     found = signals(step, turns, layout)
     added = [
-        sum(weights[name] * signal for name, signal in found.items() if re.fullmatch(pattern, name))
+        np.sum([weights[name] * signal for name, signal in found.items() if re.fullmatch(pattern, name)], axis=0)
         for pattern in _REASONS.values()
     ]
     reasons = np.array([*_REASONS, _NO_SIGN], object)[np.argmax([*added, np.full(len(kept), _LEAST_WEIGHT)], axis=0)]

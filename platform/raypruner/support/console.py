@@ -53,15 +53,3 @@ def _duration(seconds: float) -> str:
     if seconds < 90:
         return f"{math.ceil(seconds)} s"
     return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"
-
-
-class Ticker:
-    """A ticker says how a long loop is going, now and then."""
-
-    def __init__(self, every_s: float = 10) -> None:
-        self._every_s, self._said = every_s, time.monotonic()
-
-    def say(self, message: str) -> None:
-        if time.monotonic() - self._said > self._every_s:
-            self._said = time.monotonic()
-            say(message)
