@@ -1,4 +1,4 @@
-"""Whether the memory of `serve` levels off: python -m benchmarks.memory_soak [--seconds 180] [serve's arguments]
+"""Whether the memory of `serve` levels off: python -m benchmarks.memory_soak [--turns 3000] [serve's arguments]
 
 Runs of ten turns go through the proxy, and each output through /prune too. Every output is new, and of one size.
 It exits with an error if private memory varies by more than 2% over the second half.
@@ -8,7 +8,7 @@ import argparse
 import sys
 import time
 from collections import Counter
-from itertools import count
+from itertools import count, islice
 
 import httpx
 from starlette.responses import JSONResponse
@@ -34,7 +34,7 @@ def requests(http):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=180)
+    parser.add_argument("--turns", type=int, default=3000)
     options, for_serve = parser.parse_known_args()
     with (
         scripted_upstream() as upstream,
@@ -42,12 +42,12 @@ def main():
         httpx.Client(base_url=url, timeout=120, trust_env=False) as http,
     ):
         upstream.override = lambda _: upstream.seen.clear() or JSONResponse({})
-        work, outcomes, memory, started = requests(http), Counter(), [], time.monotonic()
-        for sample in range(1, SAMPLES + 1):
-            while time.monotonic() < started + options.seconds * sample / SAMPLES:
-                outcomes[next(work)] += 1
+        work, outcomes, memory = requests(http), Counter(), []
+        for _ in range(SAMPLES):
+            outcomes.update(islice(work, options.turns // SAMPLES))
             time.sleep(0.3)  # so that no work is under way
             memory.append(round(private_mb(server), 1))
+            print(f"{outcomes.total()} turns: {memory[-1]} MB", flush=True)
     second_half = memory[SAMPLES // 2 - 1 :]
     spread = max(second_half) / min(second_half) - 1
     report("memory soak", **outcomes, private_mb=memory, second_half_spread=spread)
