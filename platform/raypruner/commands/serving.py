@@ -128,7 +128,7 @@ def swap_head(
 
     reference = str(Path(head).resolve()) if Path(head).is_dir() else head
     now = ask(url, "PUT", "/raypruner/head", api_key=os.environ.get(ADMIN_KEY_VARIABLE), json={"head": reference})
-    print(f"serving {now['head']} ({now['id']}) on {now['backbone']}")
+    print(f"serving {now['head']} ({now['id']})" + ("" if now["backbone"] == "none" else f" on {now['backbone']}"))
 
 
 def _is_local(url: str) -> bool:
