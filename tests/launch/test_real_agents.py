@@ -233,10 +233,22 @@ def test_claude_code_resumes_through_a_new_proxy_with_a_refreshed_token_and_with
     assert '"signature"' not in json.dumps(provider.turns[-1].body["messages"])
 
 
-def test_codex_resumes_without_the_proxy(desk, provider):
+def test_codex_resumes_with_and_without_the_proxy(desk, provider):
     desk.write(".codex/auth.json", json.dumps({"auth_mode": "apikey", "OPENAI_API_KEY": KEY}))
     desk.write(".codex/config.toml", f'openai_base_url = "{provider.url}/v1"\n')
     short_run(desk, provider, CodexTools(), *CODEX)
-    assert desk.run("codex", "exec", "resume", "--last", "Go on.").returncode == 0
+    pruned, resume = provider.turns[-1].outputs(), ["codex", "exec", "resume", "--last", "Go on."]
+    short_run(desk, provider, CodexTools(), *resume, names=[])
+    assert provider.turns[-1].outputs() == pruned
+
+    assert desk.run(*resume).returncode == 0
+    assert len(provider.turns[-1].outputs()) == 3
+    assert not was_pruned(provider)
+
+
+def test_opencode_resumes_without_the_proxy(desk, provider):
+    desk.environment |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": f"{provider.url}/v1"}
+    short_run(desk, provider, OpencodeTools(), "opencode", "run", TASK)
+    assert desk.run("opencode", "run", "--continue", "Go on.").returncode == 0
     assert len(provider.turns[-1].outputs()) == 3
     assert not was_pruned(provider)
