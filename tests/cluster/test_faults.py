@@ -83,7 +83,8 @@ def check_result(printed, folder, backbone, features_before, epochs_before):
 
 def check_endpoint(cluster, head, kill_a_rank):
     port, pruner = free_port(), Pruner.load(SavedHead.load(head))
-    with started("raypruner", "serve", "--head", head, "--port", port, "sharding.ranks=2") as server:
+    settings = ["sharding.ranks=2", "guards.min_chars=0"]
+    with started("raypruner", "serve", "--head", head, "--port", port, *settings) as server:
         wait_until_healthy(server, f"http://127.0.0.1:{port}")
         assert len(actors(cluster, "BackboneRank")) == 2
         for request in (VALIDATION[2], record(listing(90))):

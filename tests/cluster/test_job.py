@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from examples import corpus, record, run_records, write_jsonl
+from examples import corpus, listing, record, run_records, write_jsonl
 from raypruner.backbone.prompts import PromptBuilder
 from raypruner.cluster import local
 from raypruner.features.store import FeatureStore, feature_key
@@ -82,7 +82,7 @@ def test_mlflow_holds_the_config_curves_scores_and_head(first_head, backbone):
     [version] = client.search_model_versions(f"run_id = '{logged.info.run_id}'")
     uri = f"models:/{version.name}/{version.version}"
     torch.testing.assert_close(load_head(uri).weights, SavedHead.load(first_head).weights, atol=0, rtol=0)
-    assert mlflow.pyfunc.load_model(uri).predict([record()])[0]["kept_line_count"] < 40
+    assert mlflow.pyfunc.load_model(uri).predict([record(listing(200))])[0]["kept_line_count"] < 200
 
 
 def test_the_pruner_gives_the_scores_that_training_validated(first_head):
@@ -173,14 +173,15 @@ def test_the_ui_shows_the_local_runs(first_head):
 def test_serve_run_hosts_the_shipped_head_from_the_config(first_head, tmp_path):
     port, config = free_port(), tmp_path / "local.yaml"
     config.write_text((REPOSITORY / "serve/local.yaml").read_text().replace("8000", str(port)))
-    expected = Pruner.load(load_head()).prune(Step.from_dict(record()))
+    request = record(listing(200))
+    expected = Pruner.load(load_head()).score([Step.from_dict(request)])[0]
     try:
         with started("serve", "run", config) as process:
             wait_until_healthy(process, f"http://127.0.0.1:{port}")
-            answer = httpx.post(f"http://127.0.0.1:{port}/prune", json=record(), timeout=60).json()
+            answer = httpx.post(f"http://127.0.0.1:{port}/prune", json=request, timeout=60).json()
     finally:
         run("serve", "shutdown", "--yes", "--address", local.running().dashboard)
-    assert answer["line_scores"] == pytest.approx(expected.line_scores, abs=1e-2)
+    assert answer["line_scores"] == pytest.approx(expected, abs=1e-2)
 
 
 def test_a_wheel_trains_outside_the_checkout_on_a_cluster_of_its_own(backbone, tmp_path):
