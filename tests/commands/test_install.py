@@ -38,7 +38,7 @@ def packages_of(extra):
 
 def test_each_extra_brings_the_modules_that_messages_promise():
     providers = {module: set(map(canonicalize_name, names)) for module, names in packages_distributions().items()}
-    providers["litellm"] = {"mini-swe-agent"}
+    providers |= {"litellm": {"mini-swe-agent"}, "vllm": {"vllm"}}
     for extra, modules in EXTRAS.items():
         assert [module for module in modules if not providers[module] & packages_of(extra)] == [], extra
 

@@ -69,7 +69,7 @@ def test_batched_chunked_and_cached_prompts_agree_with_the_torch_engine(backbone
 
 def test_an_output_that_is_partly_in_the_prefix_cache_is_computed_again(backbone, engine):
     first = random_prompt(100, 3000)
-    prompts = [first, replace(first, output=np.concatenate([first.output[:2900], first.output[:100]]))]
+    prompts = [first, replace(first, output=np.concatenate([first.output, first.output[:100]]))]
     found = [features(engine, [prompt])[0] for prompt in prompts]
     assert len({name for one in probe(engine, "recorded_passes") for name in one}) == 3
     assert_each_agrees(backbone, prompts, found)

@@ -6,6 +6,7 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import httpx
 import numpy as np
 import openai
 import pytest
@@ -15,8 +16,12 @@ from benchmarks.replay import BASH
 from examples import record, step
 from gateways import Agent, serving
 from raypruner.heads.saved_head import SavedHead
+from raypruner.proxy.app.routes import build_api
+from raypruner.proxy.gateway import Gateway
 from raypruner.pruning.pruner import Pruner
+from raypruner.support.settings import changed
 from services import REPOSITORY, wait_for
+from upstream import hosting
 from vllm_probe import ARGS, probe
 
 LINES = 40
@@ -68,18 +73,27 @@ def client(server):
     return openai.OpenAI(base_url=f"{server.url}/v1", api_key="key", max_retries=0, timeout=600)
 
 
+@pytest.fixture
+def twin(server, tmp_path):
+    """A second gateway for the same worker. Its store is its own, so it knows of no earlier decision."""
+    settings = changed(server.launch.settings, {"store.url": str(tmp_path / "store.db")}, "")
+    gateway = Gateway(replace(server.launch, settings=settings), lambda _: server.worker)
+    with hosting(build_api(gateway), lifespan="on") as url, httpx.Client(base_url=url, timeout=600) as http:
+        yield replace(server, url=url, gateway=gateway, http=http)
+
+
 def two_turns(server, number, key):
     agent = Agent(task=f"Fix bug {number} in the tar reader.", key=key, max_tokens=4, ignore_eos=True)
     agent.add(source(number), "cat tarfile.py").send(server)
     return agent.add("done\n").send(server)
 
 
-def test_eight_agents_at_once_get_the_decisions_that_each_gets_alone(server, seen):
+def test_eight_agents_at_once_get_the_decisions_that_each_gets_alone(server, twin, seen):
     engine = server.scorer.engine
     apart = engine.forwarded_tokens
-    outcomes = [two_turns(server, number, f"alone {number}") for number in range(8)]
+    outcomes = [two_turns(server, number, f"alone-{number}") for number in range(8)]
     with ThreadPoolExecutor(8) as threads:
-        outcomes += threads.map(lambda number: two_turns(server, number, f"together {number}"), range(8))
+        outcomes += threads.map(lambda number: two_turns(twin, number, f"together-{number}"), range(8))
     assert all("pruned=1" in outcome for outcome in outcomes)
     assert engine.forwarded_tokens == apart  # no output had a pass of its own
     assert max(map(len, probe(engine, "recorded_passes"))) > 2
@@ -90,18 +104,17 @@ def test_eight_agents_at_once_get_the_decisions_that_each_gets_alone(server, see
         return [one[2] for _, one in own if one], [one[2]["content"] for one, _ in own if len(one) > 3]
 
     readings, texts = zip(*map(of_agent, range(8)), strict=True)
-    changed, largest = 0, 0.0
+    flipped, largest = 0, 0.0
     for number, (alone, together) in enumerate(readings):
         distances = [np.abs(together - other).astype(float).mean() for other, _ in readings]
         assert 10 * distances.pop(number) < min(distances)
         one_step = step(source(number), f"Fix bug {number} in the tar reader.", command="cat tarfile.py")
         first, second = (np.array(server.scorer.score(one_step, reading)) for reading in (alone, together))
         moved = (first > (threshold := np.median(first))) != (second > threshold)
-        assert np.abs(first - second).max() < 0.01  # so only a line this near to a threshold can change sides
-        changed, largest = changed + moved.sum(), max(largest, np.abs(first - second).max())
+        flipped, largest = flipped + moved.sum(), max(largest, np.abs(first - second).max())
     same_texts = sum(alone == together for alone, together in texts)
-    print(f"{changed} of {8 * LINES} lines changed sides, scores by at most {largest:.2g}; {same_texts} equal texts")
-    assert same_texts >= 6
+    print(f"{flipped} of {8 * LINES} lines changed sides, scores by at most {largest:.2g}; {same_texts} equal texts")
+    assert same_texts >= 6 and largest < 0.01  # so only a line this near to a threshold can change sides
 
 
 def test_an_output_that_the_prefix_cache_already_holds_is_scored_apart(server, seen):

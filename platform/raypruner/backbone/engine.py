@@ -1,9 +1,10 @@
 """The interface of an engine, which runs a frozen backbone, and the way to stop its work."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
+from raypruner.support.errors import require_extra
 
 if TYPE_CHECKING:
     import torch
@@ -45,9 +46,14 @@ class Engine(Protocol):
 def load_engine(backbone: BackboneConfig, pass_tokens: int | None = None, cache_mb: float = 0) -> Engine:
     """Load the backbone on one device of this node. A process's torch engines share one prefix cache of `cache_mb`."""
     if backbone.engine == "vllm":
-        from raypruner.backbone.vllm_engine.engine import VllmEngine
-
-        return VllmEngine(backbone, ShardingConfig(pass_tokens=pass_tokens), cache_mb)
+        return load_vllm(backbone, ShardingConfig(pass_tokens=pass_tokens), cache_mb)
     from raypruner.backbone.torch_engine.prefill import Backbone
 
     return Backbone.load(backbone, pass_tokens, cache_mb)
+
+
+def load_vllm(backbone: BackboneConfig, sharding: ShardingConfig, cache_mb: float, ray_group: Any = None) -> Engine:
+    require_extra("vllm")
+    from raypruner.backbone.vllm_engine.engine import VllmEngine
+
+    return VllmEngine(backbone, sharding, cache_mb, ray_group)

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from torch import Tensor
 
 from raypruner.backbone.config import BackboneConfig, ShardingConfig
-from raypruner.backbone.engine import Engine, ShouldStop, load_engine, never
+from raypruner.backbone.engine import Engine, ShouldStop, load_engine, load_vllm, never
 from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.torch_engine.hardware import default_device
 from raypruner.backbone.tree import partition, partition_by_run
@@ -36,10 +36,8 @@ def start_backbone(
         return load_engine(backbone, sharding.pass_tokens, cache_mb)
     ray_group = ray_group or get_current_placement_group()
     if backbone.engine == "vllm":
-        from raypruner.backbone.vllm_engine.engine import VllmEngine
-
         # vLLM makes Ray actors only of ranks that have a GPU.
-        return VllmEngine(backbone, sharding, cache_mb, ray_group if placement.gpus else None)
+        return load_vllm(backbone, sharding, cache_mb, ray_group if placement.gpus else None)
     return BackboneGroup(backbone, sharding, placement, cache_mb, ray_group)
 
 

@@ -17,6 +17,7 @@ EXTRAS = {
     "backbone": _BACKBONE,
     "ray": _RAY,
     "train": _TRAIN,
+    "vllm": ("vllm",),
     "agent": ("minisweagent", "litellm"),
     "baselines": ("llmlingua", "headroom"),
     "bench": (*_TRAIN, "minisweagent", "dateutil"),
