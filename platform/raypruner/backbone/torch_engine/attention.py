@@ -15,13 +15,12 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from raypruner.backbone.torch_engine.cpu_attention import attend, attend_causally, extend, join
 from raypruner.backbone.torch_engine.hardware import upload
 from raypruner.backbone.tree import Segment
 
 IMPLEMENTATION = "raypruner_packed"
 _MASKED_BLOCK = 512
-Part = tuple[Tensor, Tensor]
-"""Attention over some of the keys, and the log of its softmax's denominator."""
 
 
 @dataclass(frozen=True)
@@ -144,31 +143,20 @@ def _all_segments_at_once(
 def _without_masks(query: Tensor, key: Tensor, value: Tensor, packing: Packing, scale: float) -> Tensor:
     """The CPU kernel is slow with a mask or with few queries, so attend in parts that need neither, and blend.
 
-    The parts are a segment itself, the prefix that the whole pass shares, and what lies between them.
+    The parts are the prefix that the whole pass shares, and the rest of each segment's path.
     """
-    shared, past = min(segment.start for segment in packing.segments), len(key) - len(query)
-    parts = []
+    shared, parts = min(segment.start for segment in packing.segments), []
     for segment, own in packing.rows.items():
-        part = attend(query[own], key[past:][own], value[past:][own], scale, causal=True)
-        if segment.start > shared:
-            between = torch.from_numpy(packing.paths[segment.parent][shared:])
-            part = blend(part, attend(query[own], key.index_select(0, between), value.index_select(0, between), scale))
-        parts.append(part)
-    output, log_sum = (torch.cat(column) for column in zip(*parts, strict=True))
-    if shared:
-        output, _ = blend((output, log_sum), attend(query, key[:shared], value[:shared], scale))
-    return output.to(query.dtype)
+        path = torch.from_numpy(packing.paths[segment][shared:])
+        parts.append(attend_causally(query[own], key.index_select(0, path), value.index_select(0, path), scale))
+    return extend(join(parts), query, key[:shared], value[:shared], scale)[0].to(query.dtype)
 
 
 def _after_cached_keys(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     if len(query) == 1:  # the heads that share a key head stand in for queries, so its keys are read once
         grouped = query[0].unflatten(0, (key.shape[1], -1)).transpose(0, 1)
         return attend(grouped, key, value, scale)[0].transpose(0, 1).flatten(0, 1)[None]
-    past = len(key) - len(query)
-    part = attend(query, key[past:], value[past:], scale, causal=True)
-    if past:
-        part = blend(part, attend(query, key[:past], value[:past], scale))
-    return part[0].to(query.dtype)
+    return attend_causally(query, key, value, scale)[0].to(query.dtype)
 
 
 def _segment_by_segment(
@@ -208,19 +196,6 @@ def flash_attention(
     if sinks is not None:
         output = (output * torch.sigmoid(log_sum.T - sinks)[..., None]).to(query.dtype)
     return output
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor, scale: float, causal: bool = False) -> Part:
-    """Attend on the CPU. `causal` needs as many keys as queries."""
-    output, log_sum = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-        *map(_heads_first, (query, key, value)), is_causal=causal, scale=scale
-    )
-    return output[0].transpose(0, 1), log_sum[0].T
-
-
-def blend(first: Part, second: Part) -> Part:
-    weight = torch.sigmoid(second[1] - first[1])[..., None]
-    return torch.lerp(first[0].float(), second[0].float(), weight), torch.logaddexp(first[1], second[1])
 
 
 def masked_attention(
