@@ -221,7 +221,7 @@ class ChatHost:
 
         self._admitted += 1
         try:
-            async with aclosing(emitted(partial(self._thread.submit, work))) as events:
+            async with aclosing(emitted(lambda emit: self._thread.submit(work, emit))) as events:
                 async for event in events:
                     yield event
         finally:
