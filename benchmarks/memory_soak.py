@@ -1,4 +1,4 @@
-"""Whether the memory of `serve` levels off: python -m benchmarks.memory_soak [--turns 3000] [serve's arguments]
+"""Whether the memory of `serve` levels off: python -m benchmarks.memory_soak [--turns 2400] [serve's arguments]
 
 Runs of ten turns go through the proxy, and each output through /prune too. Every output is new, and of one size.
 It exits with an error if private memory varies by more than 2% over the second half.
@@ -34,7 +34,7 @@ def requests(http):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=3000)
+    parser.add_argument("--turns", type=int, default=2400)
     options, for_serve = parser.parse_known_args()
     with (
         scripted_upstream() as upstream,

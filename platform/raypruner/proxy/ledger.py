@@ -22,7 +22,7 @@ from raypruner.pruning.shown import own_numbers
 from raypruner.support.digest import digest
 from raypruner.text.lines import split_lines
 
-_REMEMBERED_CHARS = 16 * 2**20
+_REMEMBERED_CHARS = 4 * 2**20
 _CALL_CHARS = 200
 
 
@@ -149,7 +149,7 @@ def _encode(decision: Decision) -> bytes:
     return json.dumps({name: value for name, value in vars(decision).items() if value}).encode()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _decode(value: bytes) -> Decision:
     fields = json.loads(value)
     return Decision(**fields | {"edits": tuple(Edit(*edit) for edit in fields.get("edits", ()))})

@@ -18,7 +18,7 @@ from raypruner.proxy.workers.worker import Worker
 from raypruner.support.errors import UserError
 
 # These are glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
-_MALLOC_OPTIONS = {-1: 4 * 2**20, -3: 2**20, -8: 1}
+_MALLOC_OPTIONS = {-1: 2**20, -3: 2**20, -8: 1}
 
 
 def local_app(settings: ServeSettings, access: Access | None = None) -> ASGIApp:
