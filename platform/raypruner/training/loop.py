@@ -22,6 +22,9 @@ from raypruner.training.config import TrainConfig
 from raypruner.training.graphs import GraphedBackward
 from raypruner.training.losses import sample_losses
 
+# A light head trains for few epochs. On little data it takes smaller batches, so that an epoch has this many steps.
+_FEWEST_STEPS = 64
+
 
 def rate_at(step: int, total_steps: int, config: TrainConfig) -> float:
     """Linear warm-up, then a cosine that ends on the final rate at the last step. Steps count from 0."""
@@ -48,6 +51,7 @@ class Trainer:
         self._samples, self._head_config, self._config, self._device = samples, head_config, config, device
         self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         self._bfloat16 = compute_dtype(config.precision, device) == torch.bfloat16
+        self._batch_size = config.batch_size
 
         torch.manual_seed(config.seed)
         head_class = head_config.head_class()
@@ -56,6 +60,7 @@ class Trainer:
             head = head_class.untrained(head_config, [partial(_hidden_states, store, sample) for sample in samples])
         else:
             self._loader = CueLoader(device)
+            self._batch_size = min(config.batch_size, max(len(samples) // _FEWEST_STEPS, 1))
             head = head_class.network()(head_config, [s.cues for s in samples], [s.group for s in samples])
         # Each kind of network takes the batches of its own loader.
         self.head: Any = head.to(device)
@@ -173,7 +178,7 @@ class Trainer:
         self.best_line_scores = state["best_line_scores"]
 
     def _in_batches(self, samples: Sequence[Sample]) -> list[Sequence[Sample]]:
-        size = self._config.batch_size
+        size = self._batch_size
         return [samples[start : start + size] for start in range(0, len(samples), size)]
 
     def _backward(self, batch: Any, samples: int) -> Tensor:

@@ -149,7 +149,7 @@ class Overlap:
 
     def _of_defined_name(self, per_word: np.ndarray) -> np.ndarray:
         """Give each line the value of the name that it defines, or 0."""
-        return np.append(per_word, 0)[self._defined]
+        return np.append(per_word.astype(float), 0.0)[self._defined]
 
     def _file_numbers(self) -> np.ndarray:
         """Return the printed line numbers, or count them from the start of the one range that `sed` was given."""
