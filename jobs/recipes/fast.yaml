@@ -2,4 +2,5 @@
 extends: default
 head:
   folds: 3
-  size: 48
+  size: 32
+  rounds: 1

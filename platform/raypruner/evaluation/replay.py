@@ -115,7 +115,7 @@ class Replay:
                 if all(p in prompt.changed and use.words not in words_in(prompt.changed[p]) for p in use.places)
             ]
             wanted = {use.places[-1] for use in lost if restored.isdisjoint(use.places)}
-            missed = self._misses(turn) if last_start else 0
+            missed = self._misses(turn) if last_start else 0.0
             requests = [(bill.charge(*self._parts(turn, prompt, fetched), missed), turn.output_tokens)]
             if wanted:
                 restored |= wanted

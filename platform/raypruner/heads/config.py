@@ -62,6 +62,8 @@ class HeadConfig:
     """Whether a long line must be likelier to be needed than a short one, to get the same score."""
     quote_weight: float = 0
     """For a light head: how much more a line is worth if the agent will quote or edit it, where a needed line is 1."""
+    temperature: float = 1
+    """For a light head: its logits are divided by this, since it is less sure on projects that it has not seen."""
     marker_chars: float = 0
     """For a light head: what a gap costs. More gives fewer and longer gaps."""
 
@@ -70,6 +72,7 @@ class HeadConfig:
         require(0 <= self.dropout < 1, "dropout must be at least 0 and under 1")
         require(0 <= self.threshold <= 1, "threshold must be between 0 and 1")
         require(self.recall is None or 0 < self.recall < 1, "recall must be above 0 and under 1")
+        require(self.temperature > 0, "temperature must be above 0")
         require(self.code_margin >= 1, "code_margin must be at least 1")
         require(self.folds == 1 or self.per_line, "folds needs kind=line or kind=light")
         for name in ("quote_weight", "marker_chars"):

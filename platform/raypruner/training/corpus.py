@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +37,8 @@ class Labelled:
     """The length of each line, with its ending."""
     shows_code: bool = False
     by_hindsight: bool = False
+    source: int = 0
+    """The place of its file or folder in `data`."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ def read_corpus(
     """Labelled records are taken as they are. Raw logs are chosen from and labelled as `labels` says."""
     shards, labels = ShardWriter(), labels or LabelSettings()
     parts = [_read(location, labels, shards, fan_out) for location in locations_in(data)]
-    steps, fingerprint = [step for found, _ in parts for step in found], "+".join(digest for _, digest in parts)
+    steps = [replace(step, source=source) for source, (found, _) in enumerate(parts) for step in found]
+    fingerprint = "+".join(digest for _, digest in parts)
     if val is None:
         return Corpus(steps, hold_out(steps, split), fingerprint, shards)
     val_steps, val_fingerprint = _read(val, labels, shards, fan_out)

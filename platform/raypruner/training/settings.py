@@ -1,6 +1,6 @@
 """The settings of the training job."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -31,6 +31,8 @@ class ResourceSettings(Settings):
 
 class JobSettings(Settings):
     data: str | list[str] | None = None
+    times: list[Annotated[int, Field(ge=1, le=100)]] | None = None
+    """How often an epoch takes the steps of each entry of `data`, so that a large corpus does not drown a small one."""
     runs: str | list[str] | None = None
     """Logs of whole runs, from which a light head learns which lines an agent goes back to."""
     val: str | None = None

@@ -74,6 +74,8 @@ def prepare(settings: AnySettings, fan_out: FanOut = in_process) -> tuple[AnySet
         os.environ[ENDPOINT_VARIABLE] = settings.s3_endpoint  # MLflow's own S3 client reads it too
     if settings.runs and settings.head.reads_backbone:
         raise UserError("runs: only a head of kind light learns from whole runs")
+    if settings.times and len(settings.times) != len(locations_in(settings.data)):
+        raise UserError("times: give one number for each entry of data")
     settings = pinned(settings)
     corpus = read_corpus(settings.data or BUNDLED_SAMPLE, settings.val, settings.split, settings.labels, fan_out)
     train_steps, val_steps = corpus.sizes().values()
@@ -99,7 +101,14 @@ def parameters(settings: JobSettings, corpus: Corpus) -> dict[str, str]:
 
 def feature_identity(settings: JobSettings) -> object:
     """Return a value that is equal for settings that train on the same samples."""
-    return settings.backbone, settings.context, settings.head.kind, settings.head.folds, str(settings.runs)
+    return (
+        settings.backbone,
+        settings.context,
+        settings.head.kind,
+        settings.head.folds,
+        str(settings.runs),
+        str(settings.times),
+    )
 
 
 def unique_name() -> str:
@@ -171,4 +180,6 @@ def prefill_samples(
         for number, step in read_shard(shard).items():
             samples[number] = replace(samples[number], cues=head.head_class().cues(step), quoted=later.take(step))
     unlabelled = later.remaining_samples(samples, head)
-    return [*compress(samples, learned), *unlabelled], list(compress(samples, corpus.held_out)), metrics
+    times = [settings.times[step.source] if settings.times else 1 for step in corpus.steps]
+    train = [sample for sample, count in compress(zip(samples, times, strict=True), learned) for _ in range(count)]
+    return [*train, *unlabelled], list(compress(samples, corpus.held_out)), metrics

@@ -11,7 +11,7 @@ _PRICES = np.geomspace(0.5, 200_000, 40, dtype=np.float32)
 
 def scores_from(logits: np.ndarray, chars: np.ndarray, config: HeadConfig) -> np.ndarray:
     """`logits` has a column for being needed, and one for being quoted later."""
-    needed, quoted = 1 / (1 + np.exp(-logits.T))
+    needed, quoted = 1 / (1 + np.exp(-logits.T / config.temperature))
     worth = needed + config.quote_weight * quoted
     return line_scores(worth, chars, config.marker_chars) if config.weigh_length else needed
 
