@@ -141,7 +141,7 @@ class Replay:
         parts: list[_Part] = [(size, None) for size in self._sizes.tokens[: turn.start]]
         for place, text in prompt.changed.items():
             parts[place] = (self._sizes.tokens[place] + self._growth(place, text), text)
-        for place in reversed(fetched):
+        for place in reversed(list(fetched)):
             parts.insert(place, (fetched[place], "fetched"))
         mark = len(parts) if prompt.stable is None else prompt.stable + sum(place <= prompt.stable for place in fetched)
         return [(self._sizes.warm, None), *parts], mark + 1

@@ -135,7 +135,7 @@ def _notes(rows: Rows, unpriced: Sequence[str]) -> list[str]:
         for name, row in rows.items()
         if row.get("read")
     )
-    prices = f"The prices of a related model, or the defaults, stand in for {', '.join(unpriced)}; model=NAME or prices.* set others."
+    prices = f"Other prices stand in for {', '.join(unpriced)}; model=NAME or prices.* set yours."
     return list(filter(None, [times, prices if unpriced else "", CAVEAT]))
 
 
