@@ -58,9 +58,8 @@ def test_the_job_runs_as_typed(cluster):
     printed = run("ray", "job", "submit", "jobs/train.py")
     saved = load_head(re.search(r"registered as (\S+)", printed)[1])
     assert (saved.backbone, saved.config.kind) == (None, "light")
-    result = run_record(trained_head(printed))
-    assert result["epochs"][-1]["train_loss"] < result["epochs"][0]["train_loss"]
-    logged = connect(None).get_run(result["run_id"]).data
+    logged = connect(None).get_run(run_record(trained_head(printed))["run_id"]).data
+    assert logged.metrics["auc"] > 0.7
     assert "only the bundled sample" in logged.tags["mlflow.note.content"]
 
 

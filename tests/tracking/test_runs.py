@@ -48,7 +48,7 @@ def test_the_next_run_ends_those_of_dead_drivers_and_no_others(settings):
         pass
     ours = json.loads(drivers.driver_tag())
     cases = {
-        "ended": (ours | {"pid": ended.pid, "seen": now + 5}, "KILLED"),
+        "ended": (ours | {"pid": ended.pid, "seen": now + 500}, "KILLED"),
         "its id is reused": (ours | {"started": 1.0}, "KILLED"),
         "alive after a long sleep": (ours | {"seen": now - 9999}, "RUNNING"),
         "elsewhere": (ours | {"host": "other", "pid": ended.pid, "seen": now - 60}, "RUNNING"),
@@ -61,7 +61,8 @@ def test_the_next_run_ends_those_of_dead_drivers_and_no_others(settings):
     started_run(settings, "next").finish()
     found = {run.info.run_name: run.info for run in client.search_runs([experiment])}
     assert {name: found[name].status for name in cases} == {name: status for name, (_, status) in cases.items()}
-    assert found["ended"].end_time == int((now + 5) * 1000)
+    assert found["ended"].end_time == int((now + 500) * 1000)
+    assert found["elsewhere and silent"].end_time == found["elsewhere and silent"].start_time
 
 
 def test_a_driver_shows_that_it_is_alive(settings, monkeypatch):

@@ -45,7 +45,7 @@ def end_killed_runs(client: Any, experiments: list[str]) -> None:
         driver = json.loads(run.data.tags[DRIVER_TAG])
         if _is_dead(driver):
             with contextlib.suppress(MlflowException):  # it may be another user's
-                client.set_terminated(run.info.run_id, "KILLED", int(driver["seen"] * 1000))
+                client.set_terminated(run.info.run_id, "KILLED", max(int(driver["seen"] * 1000), run.info.start_time))
                 say(f"marked the MLflow run '{run.info.run_name}' as killed: its process is gone")
 
 
