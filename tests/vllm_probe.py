@@ -12,8 +12,11 @@ from tiny import tiny_model
 
 # Compiling would take minutes on a CPU.
 ARGS = "--enforce-eager --worker-extension-cls vllm_probe.Probe --kv-cache-memory-bytes 268435456 --max-model-len 4097"
-# vLLM's kernels know no narrower heads.
-_WIDTHS = {"qwen3_next": {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 128}}
+# vLLM's kernels know no narrower heads, or halves of an expert.
+_WIDTHS = {
+    "qwen3_moe": {"moe_intermediate_size": 64},
+    "qwen3_next": {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "head_dim": 128},
+}
 
 
 class Probe:

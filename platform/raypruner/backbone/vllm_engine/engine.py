@@ -24,7 +24,7 @@ from raypruner.backbone.prompts import Prompt
 from raypruner.backbone.vllm_engine import OWNER_VARIABLE
 from raypruner.backbone.vllm_engine.captures import WANTED
 from raypruner.backbone.vllm_engine.options import configure
-from raypruner.support.errors import UserError, summary
+from raypruner.support.errors import UserError
 
 Value = TypeVar("Value")
 _POLL_S = 0.05
@@ -59,8 +59,8 @@ class VllmEngine:
         threading.Thread(target=self._loop.run_forever, daemon=True, name="vllm").start()
         try:
             self.llm = self.submit(_start(config)).result()
-        except RuntimeError as error:
-            raise UserError(f"backbone.engine: vLLM did not start: {summary(error)}") from None
+        except RuntimeError:  # it says no more than that
+            raise UserError("backbone.engine: vLLM did not start; it says why above, or in Ray's worker logs") from None
         atexit.register(self.close)
         self.rank_weight_bytes: int = max(self.submit(self.llm.collective_rpc("weight_bytes")).result())
 

@@ -60,7 +60,8 @@ def configure(
         "disable_log_stats": True,
         "enable_prefix_caching": True,
         "enable_prompt_tokens_details": True,
-        "enable_expert_parallel": has_experts and sharding.ranks > 1 and sharding.experts == "parallel",
+        # vLLM's CPU kernels can only split each expert.
+        "enable_expert_parallel": has_experts and sharding.ranks > 1 and sharding.experts == "parallel" and not on_cpu,
         "max_num_batched_tokens": sharding.pass_tokens,
         "kv_cache_memory_bytes": int(max(cache_mb, _LEAST_CPU_CACHE_MB) * 2**20) if on_cpu else None,
         # A prompt may fill the window, and vLLM wants room for the one token that it then writes but never reads.
