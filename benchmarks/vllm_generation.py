@@ -9,13 +9,15 @@ import time
 import uuid
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
 
+from benchmarks.agreement import agreement, features, torch_features
 from benchmarks.timing import report
 from benchmarks.vllm_prefill import cpu_seconds
 from benchmarks.workloads import read_jsonl
-from raypruner.backbone.prompts import PromptBuilder
+from raypruner.logs.step import Step
 from raypruner.proxy.app.routes import build_api
 from raypruner.proxy.gateway import Gateway, Launch
 from raypruner.proxy.settings import ServeSettings
@@ -82,7 +84,7 @@ async def main():
     parser.add_argument("runs", help="whole runs as JSON Lines with `messages`")
     parser.add_argument("head", help="it is made to read the prefill, whatever context it was trained with")
     parser.add_argument("--agents", type=int, default=8)
-    parser.add_argument("--tokens", type=int, default=7600, help="each run is played until it is this long")
+    parser.add_argument("--tokens", type=int, default=6000, help="each run is played until it is this long")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--vllm-args", default="")
@@ -93,7 +95,8 @@ async def main():
         head = NamedHead.load(settings)
         head = replace(head, saved=replace(head.saved, context=replace(head.saved.context, mode="history")))
         launch, worker = Launch(settings, head), Worker(head, settings)
-        count = PromptBuilder.load(head.saved.backbone, head.saved.context).tokens.count
+        scorer = worker._heads[head.id].pruner.scorer
+        count = scorer.count_tokens
         runs = [within(run["messages"], count, options.tokens) for run in read_jsonl([options.runs])]
         runs = random.Random(options.seed).sample([run for run in runs if len(run) > 6], options.agents)
         await measure(
@@ -101,6 +104,10 @@ async def main():
         )
         for arm in options.arms:
             report(arm, **await measure(arm, launch, worker, runs, count))
+        # The tests run vLLM without compiling, so this shows that a compiled model gives the same states.
+        text = Path(__file__).read_text()[:1000]
+        prompts = [scorer.prompts.build(Step.from_dict({"tool_call": {"name": "cat"}, "tool_response": text}))]
+        report("states", **agreement(features(scorer.engine, prompts), *torch_features(head.saved.backbone, prompts)))
 
 
 if __name__ == "__main__":

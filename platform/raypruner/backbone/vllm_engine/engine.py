@@ -69,6 +69,7 @@ class VllmEngine:
         return self.llm.errored
 
     def close(self) -> None:
+        self._loop.call_soon_threadsafe(self.llm.output_handler.cancel)  # or it would log the end as a failure
         self.llm.shutdown()
         self.llm.shutdown = lambda: None  # its finalizer would call it once more, and fail as Python exits
 

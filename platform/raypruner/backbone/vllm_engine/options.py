@@ -60,7 +60,7 @@ def configure(
         "disable_log_stats": True,
         "enable_prefix_caching": True,
         "enable_prompt_tokens_details": True,
-        # vLLM's CPU kernels can only split each expert.
+        # vLLM's CPU kernel ignores which experts a rank holds.
         "enable_expert_parallel": has_experts and sharding.ranks > 1 and sharding.experts == "parallel" and not on_cpu,
         "max_num_batched_tokens": sharding.pass_tokens,
         "kv_cache_memory_bytes": int(max(cache_mb, _LEAST_CPU_CACHE_MB) * 2**20) if on_cpu else None,
@@ -87,6 +87,7 @@ def _refuse_what_splits_states(config: Any) -> None:
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
         "data parallelism (use replicas)": parallel.data_parallel_size > 1,
         "context parallelism": parallel.prefill_context_parallel_size > 1,
+        "expert parallelism on a CPU": parallel.enable_expert_parallel and current_platform.is_cpu(),
         "microbatches": parallel.use_ubatching,
         "speculative decoding": config.speculative_config,
         "fast prefill, which skips layers": config.cache_config.kv_sharing_fast_prefill,
