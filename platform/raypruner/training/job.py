@@ -78,16 +78,19 @@ class _Epochs:
 
     def __init__(self, tracked: TrackedRun, total: int) -> None:
         self._tracked, self._total = tracked, total
+        self._progress: Progress | None = None
 
     def on_start(self, finished: list[dict[str, float]]) -> None:
         if finished:
             say(f"going on from the checkpoint after epoch {len(finished)} of {self._total}")
             self._tracked.describe(f"The curves up to epoch {len(finished)} come from an earlier run's checkpoint.")
             self._tracked.record.epochs += finished
-        self._progress = Progress("training", self._total - len(finished), "epochs")
 
     def on_epoch(self, metrics: dict[str, float]) -> None:
         scores = f"loss {metrics['train_loss']:.4f}, validation F1 at best {metrics['val_best_f1']:.3f}"
         say(f"epoch {metrics['epoch']}/{self._total}: {scores}")
-        self._progress.advance()
+        if self._progress:
+            self._progress.advance()
+        else:  # the first epoch's time includes starting the workers, and would inflate the estimate
+            self._progress = Progress("training", self._total - metrics["epoch"], "further epochs")
         self._tracked.add_epoch(metrics)
