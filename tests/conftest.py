@@ -19,6 +19,7 @@ from services import is_running, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+prepare_process()  # before a test file imports torch
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,7 +40,7 @@ def private_environment():
             "AWS_SECRET_ACCESS_KEY": "dummy-secret",
         }.items():
             patch.setenv(name, value)
-        prepare_process()
+        prepare_process()  # again, since the above has removed some of its variables
         yield
 
 

@@ -15,7 +15,9 @@ NO_TELEMETRY = {
 
 
 def prepare_process() -> None:
-    """Turn telemetry off, and give a job on the local cluster the user's own home back."""
+    """Turn telemetry off, share the cores, and give a job on the local cluster the user's own home back."""
     os.environ.update(NO_TELEMETRY)
+    # By default torch's threads spin for milliseconds while they wait, which on busy cores takes most of the time.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if USER_HOME in os.environ:
         os.environ["HOME"] = os.environ[USER_HOME]
