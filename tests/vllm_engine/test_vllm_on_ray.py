@@ -27,6 +27,7 @@ def printed(tmp_path_factory):
     train, val = write_jsonl(folder / "train.jsonl", corpus()), write_jsonl(folder / "val.jsonl", run_records(7))
     settings = [f"data={train}", f"val={val}", f"backbone.model={backbone.model}", "backbone.precision=bfloat16"]
     settings += ["context.mode=history", "head.dropout=0", "train.learning_rate=3e-3", "train.epochs=3"]
+    settings += [f"storage={folder / 'storage'}"]
     return run("raypruner", "train", "--config", "small", *settings, *ON_VLLM)
 
 

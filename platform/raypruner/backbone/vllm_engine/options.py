@@ -49,7 +49,8 @@ def configure(
         "trust_remote_code": backbone.trust_remote_code,
         "dtype": settle_precision(backbone, on_gpu=not on_cpu).precision,
         "tensor_parallel_size": sharding.ranks,
-        "distributed_executor_backend": "ray" if on_ray else None,
+        # Left open, it would be Ray in any placement group, also one of CPUs.
+        "distributed_executor_backend": "ray" if on_ray else "mp" if sharding.ranks > 1 else "uni",
         "runner": "generate",
         "worker_cls": _WORKER,
         "additional_config": {"raypruner_layer": inner_layer},  # which is also in the key of vLLM's compiled code
