@@ -420,7 +420,7 @@ def test_lines_are_left_out_only_if_that_is_expected_to_pay(needed, quoted, gain
 
 
 def test_a_longer_prompt_makes_a_reread_dearer_and_so_keeps_more():
-    choose, gain = with_chances(0, 0.1), GainSettings(quote_weight=0)
+    choose, gain = with_chances(0, 0.1), GainSettings(quote_weight=0, reread_chance=0.01)
     short, long = (Run(task="Fix it. " * times, choose=choose, gain=gain).add(text()) for times in (1, 500_000))
     assert "a_119" in long and "a_119" not in short
 
