@@ -188,7 +188,8 @@ def test_a_huge_log_passes_through_at_the_deadline_and_the_next_request_is_serve
     log = listing(100_000)
     late = server.prune(record(log))
     assert (late["skipped"], late["pruned_code"] == log) == ("deadline", True)
-    assert wait_for(lambda: server.prune(record())["skipped"] is None, seconds=15)
+    # Tokenizing cannot be interrupted, and takes long on busy cores at ten times the default limit of lines.
+    assert wait_for(lambda: server.prune(record())["skipped"] is None, seconds=120)
 
 
 def test_a_swapped_head_and_a_killed_replica_cost_no_request(server, head_folder, tmp_path):

@@ -17,6 +17,7 @@ from raypruner.backbone.tree import common_length
 from raypruner.generation.wire import ChatRequest, Refusal
 from raypruner.heads.saved_head import SavedHead
 from raypruner.logs.step import Step
+from raypruner.pruning.guards import GuardConfig
 from raypruner.pruning.pruner import Pruner
 from raypruner.pruning.target import Target
 
@@ -54,7 +55,7 @@ def test_over_a_run_pruning_adds_only_each_pruned_text_and_what_follows_it(loade
     engine, scorer = loaded(model_type)
     messages = run_records(0, turns=5, lines=24)[-1]["history"]
     messages.append({"role": "assistant", "content": "Done."})
-    pruning = Replay(engine, messages, Pruner(scorer, target=Target(budget=0.5)), "pruning")
+    pruning = Replay(engine, messages, Pruner(scorer, GuardConfig(min_chars=500), Target(budget=0.5)), "pruning")
     whole = Replay(engine, messages, caller="whole")
     counts, hook = count_tokens(engine)
     known = 0
