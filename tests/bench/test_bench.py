@@ -185,7 +185,8 @@ class TestWholeRuns:
         refusal = JSONResponse({"error": {"message": f"bad key {SECRET}"}}, 500)
         model.override = lambda seen: refusal if "Where" in task_of(seen.body) and seen.outputs() else None
         tens = json.dumps(dict.fromkeys(["correctness", "completeness", "relevance", "clarity", "reasoning"], 10))
-        with answering(lambda _: "no JSON") as judge, serving(head_folder, tmp_path / "db") as server:
+        # At its own threshold, this random head leaves gaps that are too short to pay for their markers.
+        with answering(lambda _: "no JSON") as judge, serving(head_folder, tmp_path / "db", budget=0.3) as server:
             options = ["swe-qa-pro", f"judge.url={judge.url}", "judge.model=m"]
             served = bench(*options, heads=[server.url])[server.url]
             assert (served["tasks"], served["crashed"], served["unscored"], served["score"]) == (2, 1, 1, 1)
