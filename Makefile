@@ -4,7 +4,7 @@ BIN := .venv/bin
 VLLM ?= vllm
 VLLM_ENV := .venv-$(VLLM)
 
-.PHONY: setup programs demo lint test test-quick test-vllm
+.PHONY: setup programs demo lint test test-all test-quick test-vllm
 
 setup: .venv/.installed
 
@@ -29,6 +29,9 @@ programs:
 		{ apt-get update -qq && apt-get install -y -qq --no-install-recommends bubblewrap redis-server; }
 
 test: lint programs
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not exhaustive"
+
+test-all: lint programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-quick: lint

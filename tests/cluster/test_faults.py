@@ -20,7 +20,7 @@ from raypruner.tracking.connection import connect
 from services import actors, run_record, started, trained_head, wait_for
 from tiny import assert_stored_features_match
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 TRAIN, VALIDATION = corpus(runs=20), run_records(77)
 EPOCHS = 25
 

@@ -59,7 +59,7 @@ def test_the_job_runs_as_typed(cluster):
     saved = load_head(re.search(r"registered as (\S+)", printed)[1])
     assert (saved.backbone, saved.config.kind) == (None, "light")
     logged = connect(None).get_run(run_record(trained_head(printed))["run_id"]).data
-    assert logged.metrics["auc"] > 0.7
+    assert logged.metrics["cut_at_90"] > 0.2  # dropping lines at random gives 0.1
     assert "only the bundled sample" in logged.tags["mlflow.note.content"]
 
 
@@ -141,6 +141,7 @@ def test_a_backbone_that_fails_in_a_worker_is_one_line(cluster, settings, backbo
     assert "Traceback" not in printed
 
 
+@pytest.mark.exhaustive
 def test_workers_of_another_cluster_run_the_uploaded_code(cluster, settings, tmp_path):
     for folder in ("platform", "jobs"):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -183,6 +184,7 @@ def test_serve_run_hosts_the_shipped_head_from_the_config(first_head, tmp_path):
     assert answer["line_scores"] == pytest.approx(expected, abs=1e-2)
 
 
+@pytest.mark.exhaustive
 def test_a_wheel_trains_outside_the_checkout_on_a_cluster_of_its_own(backbone, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path)
     run(

@@ -138,6 +138,7 @@ def test_a_sweep_outlives_a_failing_trial_and_an_interruption(cluster, backbone,
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_searcher_picks_the_points_and_a_resumed_sweep_keeps_them(cluster, backbone, tmp_path):
     options = [
         *["--config=small", f"data={write_jsonl(tmp_path / 'steps.jsonl', corpus())}", "train.epochs=1"],

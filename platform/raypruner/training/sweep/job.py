@@ -106,7 +106,7 @@ class Sweep:
         record, measure = trial.record, self._search.measure
         if failure:
             record.tags["failure"] = failure
-            say(f"warning: {record.name} failed: {failure}")
+            news = f"warning: {record.name} failed: {failure}"
         else:
             record.tags |= {"failure": ""} if "failure" in record.tags else {}
             record.metrics = best_scores(record.epochs, trial.settings.train)
@@ -114,9 +114,10 @@ class Sweep:
             record.tags |= {"stopped_early": "true"} if stopped else {}
             count = f"{sum(other.done for other in self._trials.values())}/{self._total}"
             value = record.metrics.get(measure, float("nan"))
-            say(f"{count} {record.name}: {measure} {value:.3f}{', stopped early' * stopped}")
+            news = f"{count} {record.name}: {measure} {value:.3f}{', stopped early' * stopped}"
         self._progress.advance(trial.settings.train.epochs - len(record.epochs))  # those that it will not run
         self._finish(trial, "FAILED" if failure else "FINISHED")
+        say(news)  # only now would the trial outlive an interruption
         if not failure:
             self._tasks.at(point).checkpoint().unlink(missing_ok=True)
 
