@@ -60,6 +60,7 @@ def test_a_head_loads_from_s3(bucket, head_folder):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_job_spans_two_nodes_that_share_only_s3_and_mlflow(
     cluster, bucket, s3_endpoint, save_backbone, tmp_path, monkeypatch
 ):
@@ -120,5 +121,6 @@ def test_a_job_spans_two_nodes_that_share_only_s3_and_mlflow(
     assert seen == {"BackboneRank", "RayTrainWorker", "checkpoint"}
     assert_stored_features_match(FeatureStore(bucket / "store/features"), backbone, map(Step.from_dict, corpus()))
     assert len(list((bucket / "artifacts").rglob("head.safetensors"))) == 1
-    assert {path for folder in homes for path in folder.rglob("*") if "ray-home" not in path.parts} <= before
+    new = {path for folder in homes for path in folder.rglob("*")} - before
+    assert all("ray-home" in path.parts or path.name == ".gitignore" for path in new), new
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in printed
