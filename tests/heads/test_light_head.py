@@ -143,6 +143,28 @@ def test_whole_runs_teach_later_edits_and_share_their_repositorys_fold(trained):
     assert [sample.fold for sample in extra] == [folds["owner__repo0"], folds["owner__repo1"], 2]
 
 
+def test_hindsight_stands_in_for_the_labels_of_a_runs_other_outputs(trained):
+    task, _, _ = trained
+    chances = task.train[-1].labels
+    assert chances[3] == 1 and all(0 < chance < 0.5 for chance in np.delete(chances, 3))
+
+
+def samples_from(folder, *overrides):
+    settings, read, _ = stages.prepare(load_settings(JobSettings, "default", [f"storage={folder}", *overrides]))
+    return stages.prefill_samples(settings, read, read.shards.write(folder, 8), None, None, None)[:2]
+
+
+def test_data_teaches_later_edits_without_being_named_in_runs_and_val_teaches_nothing(tmp_path):
+    for name, numbers in {"data": range(6), "val": range(6, 9)}.items():
+        (tmp_path / f"{name}.jsonl").write_text("".join(json.dumps(run_that_edits(n)) + "\n" for n in numbers))
+    train, validation = samples_from(
+        tmp_path, f"data={tmp_path}/data.jsonl", f"val={tmp_path}/val.jsonl", "labels.max_steps=1"
+    )
+    assert [list(np.flatnonzero(sample.quoted)) for sample in train + validation] == [[3]] * 5
+    assert [sample.is_labelled for sample in train] == [True, False, False, False]  # three for each labelled one
+    assert {sample.group for sample in train} <= {f"owner__repo{number}" for number in range(6)}
+
+
 def test_a_member_learns_nothing_from_its_own_fold(trained):
     task, trainer, _ = trained
     [batch] = trainer._loader.batches([[sample for sample in task.train if sample.fold == 0]])

@@ -9,11 +9,13 @@ the weights.
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from raypruner.labelling.evidence import evidence, line_forms, output_facts
+from raypruner.logs.entries import Entry
 from raypruner.logs.harness import OUTPUT_WRAPPER
 from raypruner.logs.kinds import KINDS, kind_of
 from raypruner.logs.protected import reason_to_protect
@@ -42,6 +44,21 @@ def hindsight_labels(step: Step, turns: Sequence[Message]) -> np.ndarray:
     return labels_from(signals(step, turns, layout), shipped_weights()[style_of(step)], layout, used_lines(step, turns))
 
 
+def hindsight_chances(step: Step, turns: Sequence[Message]) -> np.ndarray:
+    """Give each line's chance of being needed, where `hindsight_labels` decides."""
+    layout = Layout.of(step.output)
+    if reason_to_protect(step):
+        return np.ones(len(layout.lines), np.float32)
+    scores = _scores(signals(step, turns, layout), shipped_weights()[style_of(step)])
+    chances = (1 / (1 + np.exp(-scores))).astype(np.float32)
+    chances[list(used_lines(step, turns))] = 1
+    return chances
+
+
+def later_turns(entry: Entry, most: int) -> list[Message]:
+    return list(islice((message for message in entry.later() if message.role == "assistant"), most))
+
+
 def style_of(step: Step) -> str:
     """Agents that solve one task alone explain each step, and need other weights than those that work with a person."""
     # opencode and pi have a `bash` too, and are known by their `read`.
@@ -53,12 +70,16 @@ def style_of(step: Step) -> str:
 def labels_from(
     found: Mapping[str, np.ndarray], weights: Mapping[str, float], layout: Layout, used: set[int]
 ) -> np.ndarray:
-    scores = np.sum([weights[name] * signal for name, signal in found.items()], axis=0)
+    scores = _scores(found, weights)
     keep = scores > np.log(THRESHOLD / (1 - THRESHOLD))
     keep |= (found["exit_status"] + found["error"]) > 0
     keep[[scores.argmax(), *used]] = True
     keep[[block for block in layout.definitions()[keep] if block >= 0]] = True
     return keep
+
+
+def _scores(found: Mapping[str, np.ndarray], weights: Mapping[str, float]) -> np.ndarray:
+    return np.sum([weights[name] * signal for name, signal in found.items()], axis=0)
 
 
 def used_lines(step: Step, turns: Sequence[Message]) -> set[int]:

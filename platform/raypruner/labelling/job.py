@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import numpy as np
 from pydantic import ValidationError
@@ -127,7 +126,7 @@ def _records(settings: LabelSettings, explain: bool, source: _Wanted) -> Iterato
 
 
 def _by_hindsight(entry: Entry, most_turns: int, explain: bool) -> Record:
-    turns = list(islice((message for message in entry.later() if message.role == "assistant"), most_turns))
+    turns = hindsight.later_turns(entry, most_turns)
     kept = hindsight.hindsight_labels(entry.step, turns)
     labeller = {"method": "hindsight", "version": hindsight.VERSION, "turns": len(turns)}
     reasons = {REASONS: hindsight_reasons(entry.step, turns, kept)} if explain else {}

@@ -40,7 +40,7 @@ class Sample:
     quoted: np.ndarray | None = None
     """True for each line that the agent quotes or edits later, if that is known."""
     is_labelled: bool = True
-    """An output without labels teaches only what is `quoted`."""
+    """If this is false, `labels` holds the chances that hindsight gives."""
 
 
 class CueLoader:

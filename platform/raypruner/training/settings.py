@@ -34,7 +34,7 @@ class JobSettings(Settings):
     times: list[Annotated[int, Field(ge=1, le=100)]] | None = None
     """How often an epoch takes the steps of each entry of `data`, so that a large corpus does not drown a small one."""
     runs: str | list[str] | None = None
-    """Logs of whole runs, from which a light head learns which lines an agent goes back to."""
+    """Logs of whole runs. From them and from `data`, a light head learns which lines an agent goes back to."""
     val: str | None = None
     storage: str | None = None
     save_to: str | None = None

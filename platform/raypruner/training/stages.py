@@ -31,8 +31,8 @@ from raypruner.tracking.runs import flat_parameters
 from raypruner.training.batches import NO_FOLD, Sample
 from raypruner.training.corpus import BUNDLED_SAMPLE, Corpus, locations_in, read_corpus
 from raypruner.training.folds import deal_folds
-from raypruner.training.later_uses import LaterUses
 from raypruner.training.settings import JobSettings
+from raypruner.training.whole_runs import identity, with_whole_runs
 
 AnySettings = TypeVar("AnySettings", bound=JobSettings)
 
@@ -175,11 +175,13 @@ def prefill_samples(
         )
         for key, step, fold in zip(keys, corpus.steps, folds, strict=True)
     ]
-    later = LaterUses(locations_in(settings.runs))
+    identities, unlabelled = [""] * len(samples), list[Sample]()
     for shard in Progress("reading cues", len(shards), "shards").over(shards) if head.per_line else ():
         for number, step in read_shard(shard).items():
-            samples[number] = replace(samples[number], cues=head.head_class().cues(step), quoted=later.take(step))
-    unlabelled = later.remaining_samples(samples, head)
+            samples[number] = replace(samples[number], cues=head.head_class().cues(step))
+            identities[number] = identity(step)
+    if not head.reads_backbone:
+        samples, unlabelled = with_whole_runs(samples, identities, settings)
     times = [settings.times[step.source] if settings.times else 1 for step in corpus.steps]
     train = [sample for sample, count in compress(zip(samples, times, strict=True), learned) for _ in range(count)]
     return [*train, *unlabelled], list(compress(samples, corpus.held_out)), metrics

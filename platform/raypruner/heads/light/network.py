@@ -30,6 +30,8 @@ _SAMPLES_TO_STANDARDIZE_ON = 1024
 _USUAL_LINES = 100
 _SHARE_WITH_REPLY = 0.25
 _RARE_LOGIT = -4.0
+# Hindsight's chances are less sure than a labeller's. Quotes are so rare that their loss needs more weight.
+_HINDSIGHT_WEIGHT, _QUOTE_WEIGHT = 0.5, 5
 # ONNX Runtime 1.20, the oldest that an install may have, reads these.
 _ONNX_OPSET, _ONNX_IR_VERSION = 20, 10
 
@@ -45,7 +47,7 @@ class CueBatch:
     targets: Tensor
     """[2, lines]: whether each line is needed, and whether it is quoted later."""
     known: Tensor
-    """[2, samples]: whether the sample has that row of targets."""
+    """[2, samples]: whether a labeller gave the first row of targets, and whether the second is known."""
 
     @property
     def rows(self) -> int:
@@ -166,7 +168,8 @@ class LightNetwork(nn.Module):
         labelled = loss(needed.flatten(), batch.targets[0].repeat(members), batch.lengths.repeat(members))
         per_line = binary_cross_entropy_with_logits(quoted, batch.targets[1].expand_as(quoted), reduction="none")
         later = per_line.new_zeros(members, len(shown)).index_add(1, owners, per_line) / batch.lengths
-        losses = labelled.view(members, -1) * batch.known[0] + later * batch.known[1]
+        trust = torch.where(batch.known[0], 1, _HINDSIGHT_WEIGHT)
+        losses = labelled.view(members, -1) * trust + _QUOTE_WEIGHT * later * batch.known[1]
         learns = ~self._held_out(batch) if members > 1 else torch.ones_like(shown)[None]
         # Measures pool all lines, so a long output should count for more than a short one.
         return (losses * learns).sum(0) * (batch.lengths / _USUAL_LINES) ** 0.75
