@@ -96,7 +96,8 @@ def run_trials(
     seeds = sorted({point[SEED] for point in first if SEED in point})
     try:  # Searchers differ in what they call the seed. Tune passes on the name that each knows.
         names = dict.fromkeys(("seed", "random_state", "random_state_seed"), seed)
-        algorithm = tune.create_searcher(searcher, points_to_evaluate=first, **names)
+        # The random searcher, which also runs a grid, ignores `max_concurrent_trials`.
+        algorithm = tune.create_searcher(searcher, points_to_evaluate=first, max_concurrent=placement.workers, **names)
     except (AssertionError, ImportError) as error:
         raise UserError(f"sweep.searcher: {summary(error)}") from None
     scheduler = ASHAScheduler("epoch", max_t=epochs + 1, grace_period=max(1, epochs // 4), reduction_factor=2)

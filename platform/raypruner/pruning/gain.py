@@ -19,12 +19,12 @@ _REREAD_OUTPUT_TOKENS = 250
 class GainSettings(Settings):
     turns_to_come: float = Field(default=60, gt=0)
     """An output is expected to stay in the prompt for this many more requests."""
-    line_tokens: float = Field(default=44, ge=0)
+    line_tokens: float = Field(default=30, ge=0)
     """A needed line is worth this many tokens of prompt. No bill shows the harm of losing it."""
-    quote_weight: float = Field(default=5, ge=0)
+    quote_weight: float = Field(default=35, ge=0)
     """A line that the agent will quote or edit is worth this many needed lines."""
-    reread_chance: float = Field(default=0.2, ge=0, le=1)
-    """Each such line that is hidden makes the agent read the output again with this chance. They come in runs."""
+    reread_chance: float = Field(default=0.02, ge=0, le=1)
+    """Each such line that is hidden adds this much to the chance of a re-read, which is dearer in a long prompt."""
 
 
 @dataclass(frozen=True)
