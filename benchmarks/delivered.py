@@ -50,7 +50,7 @@ def main():
     for replay in map(Replay, read_runs([arguments.runs])):
         for step, decision in decisions(replay, pruner):
             found = list(fates(step, decision, labels.pop(identity(step), ())))
-            for name in ("all", replay.tariff.provider):
+            for name in ("all", replay.tariff.provider or "no model named"):
                 counts[name].update(found)
     report("labelled outputs", not_in_the_runs=len(labels))
     for name, lines in counts.items():

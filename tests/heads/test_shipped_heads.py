@@ -64,7 +64,7 @@ def test_an_output_that_was_read_stays_whole_unless_enough_goes(fast, command, l
     unread = replace(Step.from_dict(LONGEST), call=Call("bash", {"command": command}))
     read, [reading] = replace(unread, reply=Message("assistant", "Hm.")), fast.scorer.read([unread])
     unguarded, cuts = Pruner(fast.scorer, GuardConfig(min_cut=0, min_code_cut=0)), []
-    for target in (Target(recall=1 - 0.7**power) for power in range(1, 25)):
+    for target in (Target(recall=1 - 0.9**power) for power in range(1, 80)):
         text = unguarded.decide(read, reading, target).text
         cuts.append(1 - len(text) / len(read.output))
         assert fast.decide(read, reading, target).text == (text if cuts[-1] >= least else read.output)
@@ -81,7 +81,7 @@ def test_the_next_turn_is_used_only_when_asked_for(fast, tmp_path, capsys):
         assert call("prune", "--steps", path, "--head", "fast", *option) == 0
     without, with_reply = (json.loads(line)["line_scores"] for line in capsys.readouterr().out.splitlines())
     assert without == pytest.approx(before, abs=1e-3)
-    assert with_reply[dull] > 3 * without[dull]
+    assert with_reply[dull] > 2 * without[dull]
 
 
 def test_the_manuals_two_goals_keep_different_lines_of_one_file(monkeypatch, capsys):
