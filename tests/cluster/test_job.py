@@ -55,7 +55,8 @@ def first_head(cluster, settings):
 
 
 def test_the_job_runs_as_typed(cluster):
-    printed = run("ray", "job", "submit", "jobs/train.py")
+    # In a user's shell, Ray is not told to stay on loopback.
+    printed = run("ray", "job", "submit", "jobs/train.py", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
     saved = load_head(re.search(r"registered as (\S+)", printed)[1])
     assert (saved.backbone, saved.config.kind) == (None, "light")
     logged = connect(None).get_run(run_record(trained_head(printed))["run_id"]).data

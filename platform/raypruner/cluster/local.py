@@ -79,6 +79,11 @@ class LocalCluster:
     address: str
     dashboard: str
 
+    @property
+    def address_for_clients(self) -> str:
+        """Ray's own commands turn 127.0.0.1 into the machine's network address. They leave this spelling of it."""
+        return self.address.replace("127.0.0.1", "[::ffff:127.0.0.1]")
+
     def process(self) -> psutil.Process | None:
         return living_process(self.pid, self.started)
 
@@ -128,6 +133,10 @@ def up(port: int, dashboard_port: int) -> LocalCluster:
                 down()
                 raise UserError(f"Ray did not start; see {log}")
             time.sleep(0.2)
+        from ray._common.utils import get_ray_address_file
+
+        # This is where `ray job submit` and `serve run` look for a cluster.
+        Path(get_ray_address_file(None)).write_text(cluster.address_for_clients)
         return cluster
 
 
@@ -139,7 +148,7 @@ def down() -> bool:
         from ray._common.utils import reset_ray_address
         from ray._private.utils import read_ray_address
 
-        if read_ray_address() == cluster.address:  # else the user's next ray.init() would wait for it
+        if read_ray_address() in (cluster.address, cluster.address_for_clients):  # else ray.init() would wait for it
             reset_ray_address()
     _state_file().unlink(missing_ok=True)
     return cluster is not None
