@@ -15,7 +15,7 @@ from raypruner.logs.reading import runs_in
 from raypruner.logs.run import Run
 from raypruner.logs.source import find_sources
 from raypruner.logs.step import Step
-from raypruner.support.console import say
+from raypruner.support.console import counted, say
 from raypruner.support.digest import digest
 from raypruner.text.lines import split_lines
 from raypruner.text.quotes import Words, quotable_lines
@@ -60,7 +60,7 @@ def with_whole_runs(
             else:
                 others[name] = replace(_unlabelled(entry, task, settings), fold=fold, quoted=lines)
     if others:
-        say(f"runs: {len(others):,} more outputs, without labels")
+        say(f"runs: {counted(len(others), 'more output')}, without labels")
     completed = [replace(sample, quoted=quoted.get(name)) for sample, name in zip(labelled, identities, strict=True)]
     return completed, list(others.values())
 
