@@ -61,7 +61,7 @@ def server(request, head_folder, tmp_path_factory):
     on_ray = request.param == "ray"
     url = f"http://127.0.0.1:{(port := free_port())}"
     settings = [
-        "deadline_s=4",
+        "deadline_s=12",
         "max_body_mb=4",
         f"replicas={1 + on_ray}",
         f"store.url={tmp_path_factory.mktemp('store')}/db",

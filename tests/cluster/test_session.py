@@ -25,7 +25,7 @@ def test_down_removes_the_address_that_a_later_ray_init_would_wait_for():
     from ray._private.utils import read_ray_address
 
     try:
-        assert local.up(free_port(), free_port()).address == read_ray_address()
+        assert local.up(free_port(), free_port()).address_for_clients == read_ray_address()
     finally:
         local.down()
     assert read_ray_address() is None

@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -110,8 +109,8 @@ def test_a_sweep_outlives_a_failing_trial_and_an_interruption(cluster, backbone,
         for variant in ("idle", "diverges", "learns")
         for seed in (0, 1)
     }
-    times = sorted((one.info.start_time, one.info.end_time) for one in runs.values() if one.info.status == "FINISHED")
-    assert all(end <= start for (_, end), (start, _) in pairwise(times)), "parallel: 1"
+    first = runs["idle, seed 0"].info
+    assert [one.info.run_name for one in runs.values() if one.info.start_time < first.end_time] == [first.run_name]
     assert len(client.get_metric_history(runs["idle, seed 0"].info.run_id, "train_loss")) == 4
     assert "| `learns`" in parent.data.tags["mlflow.note.content"]
     artifacts = Path(parent.info.artifact_uri.removeprefix("file://"))

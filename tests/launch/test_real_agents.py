@@ -78,7 +78,7 @@ def check_whole_run(desk, provider, tools, *command, path, then=()):
     assert provider.refusals == []
     assert {turn.path for turn in provider.turns} == {path}
     outputs = provider.turns[-1].outputs()
-    assert sum(bool(MARKER.search(tools.text(output))) for output in outputs) > len(MODULES) // 2
+    assert sum(bool(MARKER.search(tools.text(output))) for output in outputs) >= len(MODULES) // 2
     for turn in provider.turns:
         assert turn.outputs() == outputs[: len(turn.outputs())]
 

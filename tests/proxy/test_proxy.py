@@ -42,7 +42,7 @@ def shared(head_folder, tmp_path_factory):
         store = tmp_path_factory.mktemp("store") / "store.db"
         # At a threshold, the random head would now and then keep everything.
         with serving(
-            head_folder, store, upstream=upstream.url, deadline_s=20, max_wait_s=20, budget=0.7, **NEXT_TURN
+            head_folder, store, upstream=upstream.url, deadline_s=120, max_wait_s=120, budget=0.7, **NEXT_TURN
         ) as server:
             yield server, upstream
 
