@@ -31,6 +31,9 @@ KEY = "sk-made-up"
 # Claude Code asks before a command that may change things. It is given no leave to read anything.
 CLAUDE = ["claude", "-p", TASK, f"--allowedTools=Bash({MIGRATE})"]
 CODEX = ["codex", "exec", TASK]
+# On busy cores the default wait would let some outputs go whole. These tests are of the way to the provider, so they
+# cut source files harder than the default, which keeps many of them whole.
+SETTINGS = ["max_wait_s=60", "gain.quote_weight=5"]
 
 
 @pytest.fixture
@@ -57,8 +60,7 @@ def desk(network, tmp_path):
 def run(desk, provider, model, *command):
     desk.install(command[0])
     provider.play(model)
-    # On busy cores the default wait of a second would let some outputs go whole.
-    result = desk.run(*desk.raypruner_run, "max_wait_s=60", *command)
+    result = desk.run(*desk.raypruner_run, *SETTINGS, *command)
     if provider.error:
         raise provider.error
     assert result.returncode == 0, result.stderr
@@ -78,7 +80,7 @@ def check_whole_run(desk, provider, tools, *command, path, then=()):
     assert provider.refusals == []
     assert {turn.path for turn in provider.turns} == {path}
     outputs = provider.turns[-1].outputs()
-    assert sum(bool(MARKER.search(tools.text(output))) for output in outputs) >= len(MODULES) // 2
+    assert sum(bool(MARKER.search(tools.text(output))) for output in outputs) > len(MODULES) // 2
     for turn in provider.turns:
         assert turn.outputs() == outputs[: len(turn.outputs())]
 
@@ -137,7 +139,7 @@ def test_claude_code_in_a_terminal_asks_nothing_new(desk, provider):
     desk.write(".claude.json", json.dumps(state))
     desk.environment["ANTHROPIC_BASE_URL"] = provider.url  # or it would first check that it can reach Anthropic
     provider.play(reads_modules(ClaudeTools(), desk.project, MODULES[1:4]))
-    with desk.terminal(*desk.raypruner_run, "max_wait_s=60", "claude", TASK) as terminal:
+    with desk.terminal(*desk.raypruner_run, *SETTINGS, "claude", TASK) as terminal:
         terminal.type("", until="Done.")
         terminal.type("/exit\r", until="raypruner: saved")
         assert terminal.process.wait(60) == 0
